@@ -1,0 +1,1 @@
+"""What runs policies and rewards in parallel: workers, pools, learners, placement and weight versions."""

@@ -1,0 +1,52 @@
+"""Large values and folders that reach workers with no shared disk."""
+
+import io
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Shared(Generic[T]):
+    """One copy in Ray's object store, released with its last handle. Without Ray, the value itself."""
+
+    def __init__(self, value: T, on_ray: bool) -> None:
+        self.on_ray = on_ray
+        self._held: Any = value
+        if on_ray:
+            import ray
+
+            self._held = ray.put(value)
+
+    def get(self) -> T:
+        if not self.on_ray:
+            return self._held
+        import ray
+
+        return ray.get(self._held)
+
+
+class SharedFolder:
+    """A folder on the driver's machine. On a cluster, each worker unpacks a copy for as long as it loads from it."""
+
+    def __init__(self, path: Path, travels: bool = False) -> None:
+        self._path, self._archive = path, None
+        if travels:
+            archive = io.BytesIO()
+            with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+                tar.add(path, arcname=".")
+            self._archive = Shared(archive.getvalue(), on_ray=True)
+
+    @contextmanager
+    def open(self) -> Iterator[Path]:
+        if self._archive is None:
+            yield self._path
+            return
+        with tempfile.TemporaryDirectory(prefix="rejoinder-") as folder:
+            with tarfile.open(fileobj=io.BytesIO(self._archive.get())) as tar:
+                tar.extractall(folder, filter="data")
+            yield Path(folder)

@@ -1,0 +1,112 @@
+"""A token decoder over encoded sources: scoring given outputs, and stepping to produce new ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rejoinder.policies.interface import Tokens
+from rejoinder.policies.layout import Layout
+from rejoinder.policies.stack import Layer, Memory, Stack
+
+
+@dataclass
+class Decoder:
+    stack: Stack
+    head: Layer
+    """Rows to logits."""
+    start: int
+    end: int
+
+    def score(self, memory: Memory, outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0) -> Tensor:
+        """The summed log-probability of each source's outputs, flattened. A shared prefix is computed once."""
+        trie = _Trie(outputs, self.start)
+        layout = Layout(trie.sizes, memory.layout.device, like=memory.layout)
+        tokens, depths, ends = (layout.tensor(np.array(column)) for column in (trie.tokens, trie.depths, trie.ends))
+        table = self.stack.relative_bias(max(trie.depths) + 1) if self.stack.relative_bias else None
+        biases = []
+        for depth, end in zip(layout.pad(depths), layout.pad(ends), strict=True):
+            node = torch.arange(depth.shape[1], device=layout.device)
+            sees = (node <= node[:, None]) & (node[:, None] < end[:, None]) | (node == node[:, None])
+            bias = torch.where(sees, 0.0, -torch.inf)[:, None]
+            if table is not None:
+                bias = bias + table[:, depth[:, :, None], depth[:, None]].transpose(0, 1)
+            biases.append(bias)
+        hidden = self.stack.run(self.stack.embed(tokens, depths), self.stack.within(layout, biases), memory, layout)
+        logits = self.head(hidden)
+        logprobs = (logits if temperature == 1 else logits.float() / temperature).log_softmax(-1, torch.float32)
+        nodes, targets, owners = layout.tensor(np.array(trie.predictions)).unbind(1)
+        picked = logprobs.flatten().index_select(0, nodes * logprobs.shape[1] + targets)
+        return picked.new_zeros(sum(map(len, outputs))).index_add(0, owners, picked)
+
+
+class _Trie:
+    """Each source's outputs as a prefix tree in preorder, so that node k is an ancestor of q if k <= q < ends[k]."""
+
+    def __init__(self, outputs: Sequence[Sequence[Tokens]], start: int) -> None:
+        self.tokens: list[int] = []
+        self.depths: list[int] = []
+        self.ends: list[int] = []
+        self.sizes: list[int] = []
+        self.predictions: list[tuple[int, int, int]] = []
+        """(node, the token that follows it, the output's number)"""
+        first_output = 0
+        for group in outputs:
+            root = len(self.tokens)
+            path: list[int] = []
+            for number, output in sorted(enumerate(group, first_output), key=lambda pair: pair[1]):
+                for depth, (token, target) in enumerate(zip((start, *output), output, strict=False)):
+                    if depth == len(path) or self.tokens[path[depth]] != token:
+                        path[depth:] = [len(self.tokens)]
+                        self.tokens.append(token)
+                        self.depths.append(depth)
+                        self.ends.append(0)
+                    self.predictions.append((path[depth], target, number))
+                for node in path:
+                    self.ends[node] = len(self.tokens) - root
+            self.sizes.append(len(self.tokens) - root)
+            first_output += len(group)
+
+
+class Steps:
+    """Incremental decoding with a key-value cache. It starts with one row for each source."""
+
+    def __init__(self, decoder: Decoder, memory: Memory, max_tokens: int) -> None:
+        self.decoder, self.memory, self.stack = decoder, memory, decoder.stack
+        self.device = memory.layout.device
+        self.position = 0
+        self.bias = self.stack.relative_bias(max_tokens) if self.stack.relative_bias else None
+        self.caches: dict[int, Tensor] = {}
+        """For each block: [positions, keys and values, rows, heads, size]."""
+        self.parents: Tensor | None = None
+        self.regroup(np.ones_like(memory.layout.lengths))
+
+    def regroup(self, rows_per_source: np.ndarray) -> None:
+        self.rows = Layout(rows_per_source, self.device, like=self.memory.layout)
+
+    def logits(self, tokens: Tensor, parents: Tensor | None) -> Tensor:
+        """Feed one token for each row. Row i continues the last step's row `parents[i]`, or row i without them."""
+        self.parents = parents
+        x = self.stack.embed(tokens, tokens.new_full((1,), self.position))
+        hidden = self.stack.run(x, self._attend, self.memory, self.rows)
+        self.position += 1
+        return self.decoder.head(hidden)
+
+    def _attend(self, block: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        at = self.position
+        query, key, value = (x.unflatten(1, (self.stack.heads, -1)) for x in (query, key, value))
+        cache = old = self.caches.get(block, key[:0])
+        if self.parents is not None or at % 8 == 0:
+            cache = self.caches[block] = key.new_empty(at + 8 - at % 8, 2, *key.shape)
+            if self.parents is not None:
+                torch.index_select(old[:at], 2, self.parents, out=cache[:at])
+            elif at:
+                cache[:at] = old
+        cache[at, 0], cache[at, 1] = key, value
+        if at == 0:
+            return value.flatten(1)
+        keys, values = cache[: at + 1].permute(1, 2, 3, 0, 4)
+        bias = None if self.bias is None else self.bias[None, :, at : at + 1, : at + 1]
+        return self.stack.attend(query[:, :, None], keys, values, bias).flatten(1)

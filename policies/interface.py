@@ -1,0 +1,43 @@
+"""What the runtime asks of a policy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Tokens = tuple[int, ...]
+State = TypeVar("State", contravariant=True)
+
+
+class Candidate(NamedTuple):
+    tokens: Tokens
+    """The ids as generated, with the end token unless the output was cut off."""
+    logprob: float
+    """Summed over `tokens`, at the decoding temperature."""
+    cut_off: bool
+    text: str = ""
+
+    @property
+    def mean_logprob(self) -> float:
+        """SemiDQG's Eq. 3."""
+        return self.logprob / len(self.tokens)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Beam search with `count` beams (greedy for one), or `count` independent samples."""
+
+    count: int = 1
+    sample: bool = False
+    temperature: float = 1.0
+    seed: int = 0
+
+
+class Policy(Protocol[State]):
+    def generate(self, states: Sequence[State], decoding: Decoding) -> list[list[Candidate]]:
+        """Candidates for each state. Beams come best first."""
+
+    def score(self, states: Sequence[State], outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0) -> "Tensor":
+        """The differentiable summed log-probability of each state's outputs, flattened: [outputs]."""

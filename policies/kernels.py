@@ -1,0 +1,144 @@
+"""Faster matrix products and dropout for ordinary torch modules, whose parameters stay where they are.
+
+On x86, torch sends float products to MKL, which runs at under half of oneDNN's rate on AMD processors.
+"""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_CPU = torch.cpu.get_capabilities()
+_ONEDNN = torch.backends.mkldnn.is_available() and bool(_CPU.get("avx2"))
+_MASK_BANK = 1 << 23
+
+
+def resolve_precision(precision: str, device: torch.device) -> str:
+    """`auto` is bf16 where the hardware multiplies in it. int8 is for CPUs: a GPU takes `auto` in its place."""
+    if device.type == "cuda" and precision in ("auto", "int8"):
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    if precision == "auto":
+        return "bf16" if _CPU.get("avx512_bf16") or _CPU.get("amx_bf16") else "fp32"
+    return precision
+
+
+def autocast(precision: str, device: torch.device) -> torch.autocast:
+    """Weights stay in fp32. There is no fp16, in which T5 overflows."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=resolve_precision(precision, device) == "bf16")
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the kernel, only to fault its pages in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        rows, x = grad.reshape(-1, grad.shape[-1]), x.reshape(-1, x.shape[-1])
+        needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+        weight_grad = None
+        if needs_weight:
+            # This kernel reads both operands as they lie. `_product` would first transpose one of them.
+            weight_grad, _ = torch.mkldnn_linear_backward_weights(rows.to_mkldnn(), x.to_mkldnn(), weight, False)
+        return _product(grad, weight.t()) if needs_x else None, weight_grad, rows.sum(0) if needs_bias else None
+
+
+class FastLinear(nn.Linear):
+    """What `accelerate` turns a model's linear layers into."""
+
+    frozen: str | None = None
+    """The precision that `freeze` promised, until the weights next change."""
+    kernel: Callable[[Tensor], Tensor] | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.frozen and not torch.is_grad_enabled():
+            self.kernel = self.kernel or self._prepare()
+            return self.kernel(input)
+        if _ONEDNN and input.is_cpu and not torch.is_autocast_enabled("cpu"):
+            return _OneDnnLinear.apply(input, self.weight, self.bias)
+        return F.linear(input, self.weight, self.bias)
+
+    def _prepare(self) -> Callable[[Tensor], Tensor]:
+        """Convert and lay out the weight once, rather than in every product."""
+        if self.frozen == "int8":
+            return _int8_kernel(self.weight, self.bias)
+        dtype = torch.bfloat16 if self.frozen == "bf16" else torch.float32
+        weight, bias = self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype)
+        if not (_ONEDNN and weight.is_cpu) or dtype == torch.bfloat16 != _native_dtype():
+            return lambda x: F.linear(x.to(dtype), weight, bias)
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
+        return lambda x: _product(x.to(dtype), packed, bias)
+
+
+def _native_dtype() -> torch.dtype:
+    return torch.bfloat16 if torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+
+
+def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
+    scale = rows.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / 127
+    return (rows / scale).round_().to(torch.int8), scale
+
+
+def _int8_kernel(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """Weights have a scale for each output, and activations one for each row, so rows do not affect each other."""
+    quantised, weight_scale = _quantise(weight)
+
+    def kernel(x: Tensor) -> Tensor:
+        rows, scale = _quantise(x.reshape(-1, x.shape[-1]))
+        out = torch._int_mm(rows, quantised.t()).float().mul_(scale).mul_(weight_scale.t())
+        return (out if bias is None else out.add_(bias)).view(*x.shape[:-1], -1)
+
+    return kernel
+
+
+def accelerate(model: nn.Module) -> None:
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = FastLinear
+
+
+def freeze(model: nn.Module, precision: str) -> None:
+    """Prepare a model for inference. Call it again whenever its weights change."""
+    model.eval()
+    for module in model.modules():
+        if isinstance(module, FastLinear):
+            module.frozen, module.kernel = resolve_precision(precision, module.weight.device), None
+
+
+@cache
+def _mask_bank(rate: float, dtype: torch.dtype) -> Tensor:
+    keep = torch.rand(_MASK_BANK, generator=torch.Generator().manual_seed(0)) >= rate
+    return (keep / (1 - rate)).to(dtype)
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """On a CPU, the mask is a random slice of a fixed bank: drawing a new one costs as much as the layer."""
+    if not rate:
+        return x
+    if not x.is_cpu:
+        return F.dropout(x, rate)
+    if x.numel() > _MASK_BANK // 2:
+        pieces = x.flatten().split(_MASK_BANK // 2)
+        return torch.cat([dropout(piece, rate) for piece in pieces]).view(x.shape)
+    start = int(torch.randint(_MASK_BANK - x.numel(), ()))
+    return x * _mask_bank(rate, x.dtype)[start : start + x.numel()].view(x.shape)

@@ -1,0 +1,99 @@
+"""A turn as the text, and so the tokens, that QP or RA reads."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rejoinder.data.records import Turn
+from rejoinder.policies.interface import Tokens
+from rejoinder.policies.settings import InputSettings
+
+_CHARACTERS_PER_TOKEN = 16
+"""More than any tokenizer averages: text past this many characters for each token of a budget cannot fit."""
+
+
+class Source(NamedTuple):
+    text: str
+    tokens: Tokens
+    truncated: bool
+
+
+class _Piece(NamedTuple):
+    """A marked utterance, such as "user: hello"."""
+
+    text: str
+    size: int
+    clipped: bool
+
+
+class QueryInput:
+    """Writes `context: ... user: ... assistant: ...`, and for RA ` response: ...` after it.
+
+    The marks are words because T5's tokenizer drops newlines. QP and RA see the same history.
+    """
+
+    def __init__(self, tokenizer: Any, settings: InputSettings) -> None:
+        self.settings = settings
+        self.tokenizer = tokenizer.backend_tokenizer
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        self.tokenizer.encode_special_tokens = True  # A "</s>" that somebody typed stays text.
+        self.end: int = tokenizer.eos_token_id
+        self.room = settings.source_tokens - tokenizer.num_special_tokens_to_add()
+
+    def sources(self, turns: Sequence[Turn], with_response: bool = False) -> list[Source]:
+        pieces: dict[tuple[str, str, int], _Piece] = {}  # Turns of one dialogue share most of their utterances.
+
+        def piece(mark: str, text: str, budget: int) -> _Piece:
+            if (mark, text, budget) not in pieces:
+                pieces[mark, text, budget] = self._piece(mark, text, budget)
+            return pieces[mark, text, budget]
+
+        texts, truncated = [], []
+        context_budget = min(self.settings.context_tokens, self.room // 2)
+        for turn in turns:
+            head = [piece("context", turn.context, context_budget)] if turn.context and context_budget else []
+            budget = left = self.room - sum(part.size for part in head)
+            history: list[_Piece] = []
+            for message in reversed(turn.history(limit=self.room)):
+                part = piece(message.role, message.content, budget)
+                if history and part.size > left:
+                    break
+                history.append(part)
+                left -= part.size
+            tail = [piece("response", turn.response, self.settings.response_tokens)] if with_response else []
+            parts = [*head, *reversed(history), *tail]
+            texts.append(" ".join(part.text for part in parts))
+            truncated.append(len(history) < turn.position or any(part.clipped for part in parts))
+        encodings = self.tokenizer.encode_batch_fast(texts)
+        return [Source(text, tuple(e.ids), cut) for text, e, cut in zip(texts, encodings, truncated, strict=True)]
+
+    def _piece(self, mark: str, text: str, budget: int) -> _Piece:
+        """An utterance that is over its budget keeps its end, where a question usually is. Others keep their start."""
+        keep_end, whole = mark in ("user", "assistant"), len(text)
+        reach = budget * _CHARACTERS_PER_TOKEN
+        text = self._cased(text[-reach:] if keep_end else text[:reach])
+        while True:
+            marked = f"{mark}: {text}".rstrip()
+            offsets = self.tokenizer.encode(marked, add_special_tokens=False).offsets
+            excess = len(offsets) - budget
+            if excess <= 0 or not text:
+                return _Piece(marked, len(offsets), len(text) < whole)
+            lead = len(mark) + 2
+            starts = [start - lead for start, end in offsets if end > lead]
+            if excess >= len(starts):
+                text = ""
+            elif keep_end:
+                text = text[max(1, starts[excess]) :].lstrip()
+            else:
+                text = text[: max(0, min(len(text) - 1, starts[-excess]))].rstrip()
+
+    def _cased(self, text: str) -> str:
+        return text.lower() if self.settings.lowercase else text
+
+    def target(self, query: str) -> Tokens:
+        tokens = self.tokenizer.encode(self._cased(query)).ids
+        body = tokens[:-1] if tokens and tokens[-1] == self.end else tokens
+        return (*body[: self.settings.query_tokens - 1], self.end)
+
+    def texts(self, outputs: Sequence[Tokens]) -> list[str]:
+        return [text.strip() for text in self.tokenizer.decode_batch(outputs)]

@@ -1,0 +1,74 @@
+"""SemiDQG's policy. The same model is QP on a history, and RA on a history with its response."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
+
+from rejoinder.policies.batching import inference_batches, score_in_batches
+from rejoinder.policies.interface import Candidate, Decoding, Tokens
+from rejoinder.policies.query_input import QueryInput
+from rejoinder.policies.seq2seq import seq2seq_policy
+from rejoinder.policies.settings import InputSettings
+from rejoinder.seeds import derive_seed
+
+_ROW_COST = 4
+"""A decoding row weighs about as much as this many source tokens, so that many beams make for smaller batches."""
+
+
+class QueryProducer(nn.Module):
+    def __init__(self, model: Any, tokenizer: Any, settings: InputSettings) -> None:
+        super().__init__()
+        # Only the special tokens: a checkpoint's own decoding habits, such as a minimum length, do not suit queries.
+        names = ("decoder_start_token_id", "bos_token_id", "eos_token_id", "pad_token_id")
+        special = {name: getattr(model.generation_config, name) for name in names}
+        model.generation_config = GenerationConfig(**special, max_new_tokens=settings.query_tokens)
+        self.model, self.tokenizer = model, tokenizer
+        self.input = QueryInput(tokenizer, settings)
+        self.policy = seq2seq_policy(model, settings.query_tokens)
+
+    @classmethod
+    def load(cls, folder: Path, settings: InputSettings, dropout: float | None = None) -> Self:
+        model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32, use_safetensors=True)
+        if dropout is not None:
+            _set_dropout(model, dropout)
+        return cls(model, AutoTokenizer.from_pretrained(folder, split_special_tokens=True), settings)
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def generate(self, states: Sequence[Tokens], decoding: Decoding) -> list[list[Candidate]]:
+        """Queries for each source. Candidates that spell the same query are merged into the first."""
+        found: dict[int, list[Candidate]] = {}
+        costs = [len(state) + _ROW_COST * decoding.count for state in states]
+        for number, batch in enumerate(inference_batches(costs, self.model.device)):
+            how = replace(decoding, seed=derive_seed(decoding.seed, number))
+            for index, group in zip(batch, self.policy.generate([states[i] for i in batch], how), strict=True):
+                unique: dict[str, Candidate] = {}
+                for candidate, text in zip(group, self.input.texts([c.tokens for c in group]), strict=True):
+                    unique.setdefault(text, candidate._replace(text=text))
+                found[index] = list(unique.values())
+        return [found[index] for index in range(len(states))]
+
+    def score(self, states: Sequence[Tokens], outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0) -> Tensor:
+        return self.policy.score(states, outputs, temperature)
+
+    def score_in_batches(self, states: Sequence[Tokens], outputs: Sequence[Sequence[Tokens]]) -> Tensor:
+        costs = [len(state) + _ROW_COST * len(group) for state, group in zip(states, outputs, strict=True)]
+        return score_in_batches(self, states, outputs, costs, self.model.device)
+
+
+def _set_dropout(model: Any, rate: float) -> None:
+    """Models keep their rates in three places: dropout modules, plain floats, and each stack's copy of the config."""
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = rate
+        for holder in (module, getattr(module, "config", None)):
+            for name in ("dropout", "dropout_rate", "activation_dropout", "attention_dropout"):
+                if isinstance(getattr(holder, name, None), float):
+                    setattr(holder, name, rate)

@@ -1,0 +1,123 @@
+"""The agent and the simulated user talk, many dialogues at a time (WeaSuL, sections 3.7 and 3.8)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rejoinder.data.records import Message, Role
+from rejoinder.policies.blocking import DynamicBlocking
+from rejoinder.policies.dialogue_model import DialogueModel
+from rejoinder.policies.endings import Ending, Fault, StopRules
+from rejoinder.policies.history import AGENT, SPEAKERS, History
+from rejoinder.policies.interface import Candidate, Decoding, Tokens
+from rejoinder.policies.sentences import SentenceEncoder
+from rejoinder.policies.settings import SelfPlaySettings
+from rejoinder.policies.vocabulary import END, Vocabulary
+
+
+class Reply(NamedTuple):
+    text: str
+    tokens: Tokens
+    logprob: float
+    vector: np.ndarray
+    fault: Fault | None
+
+
+class AgentTurn(NamedTuple):
+    position: int
+    history: History
+    replies: list[Reply]
+    """The one that was spoken, then the unblocked samples."""
+
+
+@dataclass
+class Conversation:
+    messages: list[Message]
+    history: History
+    turns: list[AgentTurn] = field(default_factory=list)
+    ending: Ending | None = None
+
+    def previous(self, role: Role) -> str:
+        return next((message.content for message in reversed(self.messages) if message.role == role), "")
+
+    def say(self, role: Role, text: str, vector: np.ndarray, window: int) -> None:
+        self.messages.append(Message(role, text))
+        self.history = self.history.then(vector).last(window)
+
+
+def choose_reply(candidates: Sequence[Candidate], exploration: float, rng: np.random.Generator) -> Candidate:
+    ranked = sorted(candidates, key=lambda candidate: -candidate.mean_logprob)
+    pool = ranked if rng.random() < exploration else ranked[:2]
+    return pool[rng.integers(len(pool))]
+
+
+class SelfPlay:
+    def __init__(
+        self, agent: DialogueModel, user: DialogueModel, vocabulary: Vocabulary, embed: SentenceEncoder
+    ) -> None:
+        self.agent, self.user, self.vocabulary, self.embed = agent, user, vocabulary, embed
+        self.blocking = DynamicBlocking(vocabulary.pieces())
+        self.window, self.temperature = agent.settings.window, agent.settings.temperature
+
+    def __call__(
+        self, starters: Sequence[Sequence[Message]], settings: SelfPlaySettings, seed: int
+    ) -> list[Conversation]:
+        """Continue each starter, from an agent's turn, until a rule ends it."""
+        rng, rules = np.random.default_rng(seed), StopRules(settings)
+        vectors = self.embed([message.content for starter in starters for message in starter])
+        pieces = np.split(vectors, np.cumsum([len(starter) for starter in starters]))
+        live = conversations = [
+            Conversation(list(starter), History(piece, np.array([SPEAKERS[m.role] for m in starter], int), AGENT))
+            for starter, piece in zip(starters, pieces, strict=False)
+        ]
+        for turn in range(settings.turns):
+            if turn and (live := [each for each in live if not each.ending]):
+                self._user_turn(live, rules, rng)
+            if live := [each for each in live if not each.ending]:
+                self._agent_turn(live, settings, rules, rng)
+        for conversation in live:
+            conversation.ending = conversation.ending or "turn_limit"
+        return conversations
+
+    def _sampling(self, count: int, rng: np.random.Generator) -> Decoding:
+        return Decoding(count, sample=True, temperature=self.temperature, seed=int(rng.integers(2**63)))
+
+    def _agent_turn(
+        self, live: list[Conversation], settings: SelfPlaySettings, rules: StopRules, rng: np.random.Generator
+    ) -> None:
+        chances = [settings.blocking] * settings.candidates + [0.0] * settings.samples
+        bans = None
+        if settings.blocking:
+            sources = [self.vocabulary.encode([message.content for message in each.messages[-2:]]) for each in live]
+            bans = self.blocking.bans(sources, chances, rng)
+        groups = self.agent.generate([each.history for each in live], self._sampling(len(chances), rng), bans)
+        kept = [
+            [choose_reply(group[: settings.candidates], settings.exploration, rng), *group[settings.candidates :]]
+            for group in groups
+        ]
+        texts = self.vocabulary.decode([candidate.tokens for group in kept for candidate in group])
+        said = zip(texts, self.embed(texts), strict=True)
+        for conversation, group in zip(live, kept, strict=True):
+            previous = conversation.previous("assistant")
+            replies = [
+                Reply(text, candidate.tokens, candidate.logprob, vector, rules.fault(text, previous))
+                for candidate, (text, vector) in zip(group, said, strict=False)
+            ]
+            conversation.turns.append(AgentTurn(len(conversation.messages), conversation.history, replies))
+            conversation.say("assistant", replies[0].text, replies[0].vector, self.window)
+            conversation.ending = replies[0].fault
+
+    def _user_turn(self, live: list[Conversation], rules: StopRules, rng: np.random.Generator) -> None:
+        outputs = [group[0].tokens for group in self.user.generate([c.history for c in live], self._sampling(1, rng))]
+        speaking = []
+        for conversation, tokens, text in zip(live, outputs, self.vocabulary.decode(outputs), strict=True):
+            if tokens == (END,):
+                conversation.ending = "user_end"
+            else:
+                speaking.append((conversation, text))
+        for (conversation, text), vector in zip(speaking, self.embed([text for _, text in speaking]), strict=True):
+            if rules.repeats(text, conversation.previous("user")):
+                conversation.ending = "user_repeat"
+            conversation.say("user", text, vector, self.window)

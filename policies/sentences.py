@@ -1,0 +1,58 @@
+"""Frozen Sentence-BERT vectors."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from rejoinder.policies.architectures import bert_stack
+from rejoinder.policies.batching import inference_batches
+from rejoinder.policies.kernels import accelerate, autocast, freeze
+from rejoinder.policies.layout import Layout
+
+
+class SentenceEncoder:
+    """Unit vectors. A mean-pooled BERT or RoBERTa, which most such models are, runs without padding."""
+
+    def __init__(self, folder: Path, device: torch.device, precision: str) -> None:
+        from sentence_transformers import SentenceTransformer  # Two seconds that SemiDQG seldom needs.
+
+        self.model = SentenceTransformer(str(folder), device=str(device), model_kwargs={"use_safetensors": True})
+        self.device, self.precision = device, precision
+        self.size: int = self.model.get_embedding_dimension()
+        accelerate(self.model)
+        freeze(self.model, precision)
+        bert, pooling, *rest = [getattr(self.model[0], "auto_model", None), *list(self.model)[1:], None]
+        kind = bert and bert.config.model_type
+        packed = (
+            kind in ("bert", "roberta", "xlm-roberta")
+            and getattr(pooling, "pooling_mode", None) == "mean"
+            and all(type(module).__name__ == "Normalize" for module in rest[:-1])
+            and not self.model.default_prompt_name
+        )
+        self.stack = bert_stack(bert) if packed else None
+        self.first_position = bert.config.pad_token_id + 1 if packed and kind != "bert" else 0
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """[texts, size]. Equal texts are embedded once."""
+        rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+        if not rows:
+            return np.zeros((0, self.size), np.float32)
+        with autocast(self.precision, self.device):
+            vectors = self._embed(list(rows))
+        return F.normalize(vectors.float(), dim=1).cpu().numpy()[[rows[text] for text in texts]]
+
+    def _embed(self, texts: list[str]) -> torch.Tensor:
+        if self.stack is None:
+            return self.model.encode(texts, convert_to_tensor=True, show_progress_bar=False)
+        tokens = self.model.tokenizer(texts, truncation=True, max_length=self.model.max_seq_length)["input_ids"]
+        sums = torch.zeros(len(texts), self.size, device=self.device)
+        for batch in inference_batches([len(row) for row in tokens], self.device):
+            layout = Layout([len(tokens[index]) for index in batch], self.device)
+            ids = layout.tensor(np.concatenate([tokens[index] for index in batch]))
+            rows = self.stack.embed(ids, layout.tensor(layout.positions() + self.first_position))
+            sums.index_add_(0, layout.tensor(np.repeat(batch, layout.lengths)), self.stack.encode(rows, layout).float())
+        return sums

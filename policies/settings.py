@@ -1,0 +1,89 @@
+"""Settings of the two policies. They import no torch, so that a mistake in them is reported at once."""
+
+from typing import Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from rejoinder.settings import Settings
+
+
+class InputSettings(Settings):
+    """How a conversation becomes a query producer's input."""
+
+    lowercase: bool = True
+    """Lower-case inputs and queries."""
+    source_tokens: int = Field(256, ge=8)
+    """Budget for the context and the history together. The oldest turns go first."""
+    context_tokens: int = Field(48, ge=0)
+    """Budget for the context (the system message). It never takes more than half of `source_tokens`."""
+    response_tokens: int = Field(64, ge=4)
+    """Budget for the response that RA sees, on top of `source_tokens`."""
+    query_tokens: int = Field(64, ge=2)
+    """Longest query, with its end token."""
+
+
+class AgentSettings(Settings):
+    """The shape of the dialogue agent, and of the user simulator."""
+
+    width: PositiveInt = 256
+    """Hidden size of the encoder and the decoder."""
+    heads: PositiveInt = 4
+    """Attention heads."""
+    encoder_layers: PositiveInt = 2
+    """Layers over the utterance vectors."""
+    decoder_layers: PositiveInt = 3
+    """Layers over the reply's tokens."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """Dropout in supervised steps. Policy updates have none."""
+    vocabulary: int = Field(4096, ge=300)
+    """Size of the byte-level BPE vocabulary, which is learned from `data.train` and has no unknown token."""
+    lowercase: bool = True
+    """Model lower-cased text."""
+    window: int = Field(20, ge=3)
+    """How many of the latest utterances the encoder sees."""
+    reply_tokens: int = Field(40, ge=2)
+    """Longest reply that is generated."""
+    temperature: PositiveFloat = 0.7
+    """Sampling temperature, in self-play, in the policy update and in use."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+        return self
+
+
+class SelfPlaySettings(Settings):
+    """How the agent and the simulated user talk (WeaSuL, sections 3.7 and 3.8)."""
+
+    turns: PositiveInt = 5
+    """Most agent turns in a dialogue."""
+    candidates: PositiveInt = 7
+    """Replies sampled at each turn, of which one is spoken."""
+    blocking: float = Field(0.5, ge=0, le=1)
+    """Chance that a candidate is barred from each bigram of the last two utterances (Dynamic Blocking)."""
+    exploration: float = Field(0.6, ge=0, le=1)
+    """Chance of speaking any candidate, rather than one of the two likeliest."""
+    samples: int = Field(4, ge=0)
+    """Unblocked replies also sampled at each turn, to train the policy. With 0 it trains on the spoken replies."""
+    overlap: float = Field(0.8, gt=0, le=1)
+    """A reply with more than this word overlap with its speaker's previous turn is a repeat."""
+    dull_replies: tuple[str, ...] = (
+        "i don't know",
+        "i do not know",
+        "i have no idea",
+        "i'm not sure",
+        "i am not sure",
+        "i don't know what you are talking about",
+        "i don't know what you're talking about",
+        "i don't know what you mean",
+        "i don't think so",
+        "i see",
+        "ok",
+        "okay",
+    )
+    """Replies that end a dialogue as dull, whatever their case and punctuation. So does a reply with no word."""
+
+    def plain(self) -> Self:
+        """As the agent is used and judged: one sample a turn, with no blocking."""
+        return self.model_copy(update={"candidates": 1, "blocking": 0.0, "samples": 0})

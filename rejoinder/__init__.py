@@ -1,0 +1,22 @@
+"""Reinforcement learning for dialogue models, on Ray."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rejoinder.errors import RejoinderError
+
+if TYPE_CHECKING:
+    from rejoinder.recipes.semidqg.trained import QueryProducer
+    from rejoinder.recipes.training import train
+    from rejoinder.recipes.weasul.trained import Agent
+
+__all__ = ["Agent", "QueryProducer", "RejoinderError", "train"]
+
+_HOMES = {"Agent": "weasul.trained", "QueryProducer": "semidqg.trained", "train": "training"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use: torch takes seconds, and `--help` must not."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rejoinder' has no attribute {name!r}")
+    return getattr(import_module(f"rejoinder.recipes.{_HOMES[name]}"), name)

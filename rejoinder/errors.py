@@ -1,0 +1,5 @@
+"""Failures that the command reports in a few lines, with no traceback."""
+
+
+class RejoinderError(Exception):
+    """A mistake in the input, or a condition that stops a run. The message says what to do about it."""

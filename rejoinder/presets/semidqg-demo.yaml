@@ -1,0 +1,12 @@
+# The bundled sample, in about a minute on two cores.
+preset: semidqg-cpu
+data:
+  train: sample:queries_train
+  unlabeled: sample:queries_unlabeled
+  valid: sample:queries_valid
+  test: sample:queries_test
+input: {source_tokens: 64, query_tokens: 10}
+supervised: {epochs: 3, batch_size: 8, validations: 1}
+pseudo_label: {batch_size: 8, validations: 1}
+reinforce: {batch_size: 16, candidates: 4, validations: 2}
+overlap: {chunk_size: 8}

@@ -1,0 +1,12 @@
+# The bundled sample, in about a minute on two cores.
+preset: weasul-cpu
+data:
+  train: sample:chat_train
+  valid: sample:chat_valid
+  test: sample:chat_test
+agent: {width: 128, encoder_layers: 1, decoder_layers: 2, vocabulary: 1280, reply_tokens: 20, dropout: 0.2}
+self_play: {turns: 3}
+supervised: {epochs: 20, learning_rate: 3.0e-3}
+user: {epochs: 2, learning_rate: 5.0e-4}
+weak_supervision: {epochs: 2, batch_size: 16, learning_rate: 3.0e-4, estimator_warmup: 4, validations: 4}
+overlap: {chunk_size: 8}

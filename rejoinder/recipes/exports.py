@@ -1,0 +1,45 @@
+"""The file that says what an exported model is, and how to feed it."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rejoinder.errors import RejoinderError
+from rejoinder.runs.files import FORMAT, check_format, read_json, write_json
+
+if TYPE_CHECKING:
+    from rejoinder.actors.worker import Seat
+
+_FILE = "rejoinder.json"
+_KINDS = {"semidqg": "a query producer", "weasul": "a dialogue agent"}
+_PRECISIONS = ("fp32", "bf16", "int8", "auto")
+
+
+def describe_export(folder: Path, recipe: str, **details: Any) -> None:
+    write_json(folder / _FILE, {"format": FORMAT, "recipe": recipe, **details})
+
+
+def find_export(path: str | PathLike[str], recipe: str | None = None) -> tuple[Path, dict[str, Any]]:
+    """The model's folder and its description, given that folder or its run's."""
+    given = Path(path).expanduser()
+    for folder in (given, given / "model"):
+        if (folder / _FILE).is_file():
+            details = read_json(folder / _FILE)
+            check_format(details, folder)
+            if recipe and details["recipe"] != recipe:
+                raise RejoinderError(f"{path} is {_KINDS[details['recipe']]}, and this needs {_KINDS[recipe]}.")
+            return folder, details
+    if (given / "run.json").exists():
+        raise RejoinderError(f"The run in {path} has not finished. Its train command resumes it.")
+    raise RejoinderError(f"{path} is not a model that Rejoinder trained. Give a run's folder, or its model/.")
+
+
+def whole_machine(precision: str) -> "Seat":
+    """For a model in use, outside any run."""
+    if precision not in _PRECISIONS:
+        raise RejoinderError(f"The precision must be one of {', '.join(_PRECISIONS)}, not `{precision}`.")
+    import torch
+
+    from rejoinder.actors.worker import Seat
+
+    return Seat("cuda" if torch.cuda.is_available() else "cpu", torch.get_num_threads(), precision)

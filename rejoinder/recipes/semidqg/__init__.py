@@ -1,0 +1,1 @@
+"""SemiDQG: Response Enhanced Semi-supervised Dialogue Query Generation."""

@@ -1,0 +1,49 @@
+"""A trained query producer in use."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Self
+
+from rejoinder.actors.pool import Pool
+from rejoinder.actors.query_workers import Sampler
+from rejoinder.actors.sharing import SharedFolder
+from rejoinder.data.formats import from_messages
+from rejoinder.data.records import Turn
+from rejoinder.errors import RejoinderError
+from rejoinder.policies.interface import Decoding
+from rejoinder.policies.settings import InputSettings
+from rejoinder.recipes.exports import find_export, whole_machine
+
+Messages = Sequence[Mapping[str, Any]]
+_MOST_BEAMS = 64
+
+
+class QueryProducer:
+    def __init__(self, sampler: Pool) -> None:
+        self._sampler = sampler
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], precision: str = "fp32") -> Self:
+        """From a run's folder, or its `model/`."""
+        folder, details = find_export(path, "semidqg")
+        settings = InputSettings(**details["input"])
+        return cls(Pool(Sampler, whole_machine(precision), SharedFolder(folder), settings).start())
+
+    def query(self, messages: Messages) -> str:
+        """The search query for the assistant's next reply."""
+        return self.queries([messages])[0][0]
+
+    def queries(self, conversations: Sequence[Messages], top_k: int = 1) -> list[list[str]]:
+        """For each conversation, up to `top_k` distinct queries for its next reply, best first."""
+        return self.for_turns([from_messages(messages).next_turn() for messages in conversations], top_k)
+
+    def for_turns(self, turns: Sequence[Turn], top_k: int = 1) -> list[list[str]]:
+        if not 1 <= top_k <= _MOST_BEAMS:
+            raise RejoinderError(f"top_k must be from 1 to {_MOST_BEAMS}.")
+        sampled = self._sampler.submit(Sampler.sample, turns, None, Decoding(top_k)).result()
+        return [[candidate.text for candidate in each.candidates] for each in sampled]
+
+    def evaluate(self, turns: Sequence[Turn]) -> dict[str, float]:
+        from rejoinder.recipes.semidqg.evaluation import evaluate
+
+        return evaluate(self._sampler, turns, None)

@@ -1,0 +1,1 @@
+"""WeaSuL: Weakly Supervised Dialogue Policy Learning."""

@@ -1,0 +1,125 @@
+"""How good an agent is: at predicting human replies, at writing its own, and in conversation."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import Future
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from rejoinder.actors.dialogue_workers import DialogueRewardActor, Simulator
+from rejoinder.actors.pool import Pool
+from rejoinder.actors.sharing import Shared
+from rejoinder.actors.weights import Version
+from rejoinder.policies.history import AGENT, Corpus
+from rejoinder.policies.self_play import Conversation
+from rejoinder.policies.settings import SelfPlaySettings
+from rejoinder.recipes.weasul.data import Messages, opening
+from rejoinder.rewards.quality import lowest_scores
+from rejoinder.runs.job import Metrics, map_chunks
+from rejoinder.seeds import derive_seed
+
+CHUNK = 128
+"""Dialogues in one call."""
+
+
+class Split(NamedTuple):
+    dialogues: Sequence[Messages]
+    corpus: Shared[Corpus]
+    key: str = ""
+
+
+class Yardstick(NamedTuple):
+    """The user and the modules as the supervised stage left them. The agent cannot move this measure."""
+
+    user: Version
+    modules: Version
+    settings: SelfPlaySettings
+
+
+def bleu4(replies: Sequence[str], references: Sequence[str]) -> float:
+    """The mean of sentence scores with smoothing method 4, on whitespace tokens, from 0 to 100."""
+    from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
+
+    smooth = SmoothingFunction().method4
+    pairs = zip(replies, references, strict=True)
+    return 100 * fmean(sentence_bleu([gold.split()], reply.split(), smoothing_function=smooth) for reply, gold in pairs)
+
+
+def distinct(replies: Sequence[str], order: int) -> float:
+    """Distinct n-grams over all n-grams of the whole output, from 0 to 100."""
+    rows = [reply.split() for reply in replies]
+    grams = [tuple(row[at : at + order]) for row in rows for at in range(len(row) - order + 1)]
+    return 100 * len(set(grams)) / max(len(grams), 1)
+
+
+class Evaluator:
+    def __init__(self, simulators: Pool, rewards: Pool, seed: int) -> None:
+        self.simulators, self.rewards, self.seed = simulators, rewards, seed
+
+    def embed(self, name: str, dialogues: Sequence[Messages], garbled_share: float = 0.0) -> Corpus:
+        def submit(number: int, chunk: list[Messages]) -> Future[Corpus]:
+            return self.simulators.submit(Simulator.embed, chunk, garbled_share, derive_seed(self.seed, name, number))
+
+        return Corpus.join(map_chunks(name, "dialogues", dialogues, CHUNK, self.simulators, submit))
+
+    def perplexity(self, split: Split, weights: Version, speaker: int = AGENT) -> Metrics:
+        def submit(_: int, chunk: list[int]) -> Future[tuple[float, int, int]]:
+            return self.simulators.submit(Simulator.likelihood, chunk, split.corpus, weights, speaker)
+
+        parts = map_chunks("perplexity", "dialogues", range(len(split.dialogues)), CHUNK, self.simulators, submit)
+        logprob, tokens, words = (sum(column) for column in zip(*parts, strict=True))
+        # Text without spaces has very long "words", whose perplexity would overflow.
+        return {"perplexity": math.exp(-logprob / tokens), "word_perplexity": math.exp(min(-logprob / words, 700))}
+
+    def replies(self, split: Split, agent: Version) -> Metrics:
+        """One sampled reply in place of each human one. Case is ignored."""
+
+        def submit(number: int, chunk: list[int]) -> Future[list[str]]:
+            return self.simulators.submit(Simulator.reply, chunk, split.corpus, agent, derive_seed(self.seed, number))
+
+        parts = map_chunks("replies", "dialogues", range(len(split.dialogues)), CHUNK, self.simulators, submit)
+        replies = [reply.lower() for part in parts for reply in part]
+        human = [m.content.lower() for messages in split.dialogues for m in messages if m.role == "assistant"]
+        return {"bleu4": bleu4(replies, human), "distinct1": distinct(replies, 1), "distinct2": distinct(replies, 2)}
+
+    def play(
+        self, starters: Sequence[Messages], agent: Version, yardstick: Yardstick, number: int
+    ) -> Future[list[Conversation]]:
+        """The conversations of one numbered chunk."""
+        seed = derive_seed(self.seed, "conversations", number)
+        return self.simulators.submit(Simulator.play, starters, agent, yardstick.user, yardstick.settings.plain(), seed)
+
+    def measured(
+        self, starters: Sequence[Messages], agent: Version, yardstick: Yardstick, number: int
+    ) -> Future[tuple[list[Conversation], np.ndarray]]:
+        """With the logits of each agent turn."""
+        played = self.play(starters, agent, yardstick, number)
+        return self.rewards.submit(DialogueRewardActor.measure, played, yardstick.modules)
+
+    def conversations(self, split: Split, count: int, agent: Version, yardstick: Yardstick) -> Metrics:
+        """`reward` is the mean, over the agent's turns, of the lowest module score."""
+        starters = [opening(messages) for messages in split.dialogues[:count]]
+        parts = map_chunks(
+            "conversations",
+            "dialogues",
+            starters,
+            CHUNK,
+            self.simulators,
+            lambda number, chunk: self.measured(chunk, agent, yardstick, number),
+        )
+        played = [conversation for conversations, _ in parts for conversation in conversations]
+        return {
+            "reward": float(lowest_scores(np.concatenate([logits for _, logits in parts])).mean()),
+            "turns": fmean(len(conversation.turns) for conversation in played),
+            "dull_or_repeated": fmean(conversation.ending in ("dull", "repeat") for conversation in played),
+            "reply_words": fmean(len(turn.replies[0].text.split()) for each in played for turn in each.turns),
+        }
+
+    def everything(self, split: Split, count: int, agent: Version, yardstick: Yardstick) -> Metrics:
+        return (
+            self.perplexity(split, agent)
+            | self.conversations(split, count, agent, yardstick)
+            | self.replies(split, agent)
+        )

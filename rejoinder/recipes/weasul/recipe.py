@@ -1,0 +1,32 @@
+"""WeaSuL's Algorithm 1. One iteration of its loop is `objectives.weak_supervision`."""
+
+import tempfile
+from pathlib import Path
+
+from rejoinder.recipes.weasul.data import Data
+from rejoinder.recipes.weasul.settings import WeaSuLSettings
+from rejoinder.recipes.weasul.steps import Steps
+from rejoinder.runs.job import Job
+
+
+def train(job: Job, settings: WeaSuLSettings, data: Data) -> None:
+    with tempfile.TemporaryDirectory(prefix="rejoinder-") as scratch:
+        steps = Steps(job, settings, data, Path(scratch))
+
+        # Lines 3 and 4: the agent with its quality modules, and the user, learn from human dialogues.
+        agent = user = None
+        if "pretrain" in data:
+            agent = steps.learn_agent("pretrain", settings.pretrain)
+            user = None if settings.user.from_agent else steps.learn_user("pretrain", settings.pretrain)
+        agent = steps.calibrate(steps.learn_agent("train", settings.supervised, agent))
+        user = steps.learn_user("train", settings.user, agent if settings.user.from_agent else user)
+        supervised = steps.report("supervised", agent, modules=agent, user=user)
+
+        # Lines 5 to 24: the two talk, the modules grade each turn, the estimator learns, and the policy follows it.
+        best = agent
+        if settings.weak_supervision.enabled:
+            trained = steps.weak_supervision(agent, user, supervised)
+            best = steps.better(trained, agent, supervised)
+            steps.report("weak_supervision", best, modules=agent, user=user, train=steps.describe(trained, best))
+
+        job.run.finish(lambda folder: steps.export(best, agent, user, folder))

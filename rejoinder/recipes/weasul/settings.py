@@ -1,0 +1,67 @@
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from rejoinder.policies.settings import AgentSettings, SelfPlaySettings
+from rejoinder.rewards.settings import QualitySettings, ReturnSettings
+from rejoinder.runs.settings import DataSettings, RunSettings, Schedule
+
+
+class DialogueData(DataSettings):
+    pretrain: str | None = None
+    """A second corpus, which the agent, its modules and the user learn from first."""
+    dialogues: PositiveInt = 200_000
+    """Budget of dialogues from `train`, and again from `pretrain`, drawn uniformly."""
+
+
+class SupervisedSettings(Schedule):
+    both_speakers: bool = True
+    """The agent learns from the user's turns too, knowing whose they are."""
+
+
+class UserSettings(Schedule):
+    from_agent: bool = True
+    """Start the user simulator from the agent, and not from scratch. Needs `supervised.both_speakers` to help."""
+
+
+class WeakSupervisionSettings(Schedule):
+    enabled: bool = True
+    """Run this stage."""
+    policy_weight: NonNegativeFloat = 1.0
+    """The policy gradient against the supervised loss. 0 gives the same supervised steps with no weak supervision."""
+    max_ratio: float = Field(2.0, ge=1)
+    """Cap on the importance ratio of a reply that older weights sampled."""
+    estimator_learning_rate: PositiveFloat = 1e-3
+    """The reward estimator's peak learning rate."""
+    estimator_penalty: NonNegativeFloat = 0.5
+    """Weight of f² in the estimator's loss."""
+    estimator_warmup: NonNegativeInt = 10
+    """Steps before the policy follows the estimator. EWC anchors the estimator where they leave it."""
+    ewc: NonNegativeFloat = 0.4
+    """λ of elastic weight consolidation, on the policy and the estimator."""
+    select: Literal["reward", "perplexity"] = "reward"
+    """Keep the best validation reward within `perplexity_tolerance`, or the best perplexity as in the paper."""
+    perplexity_tolerance: NonNegativeFloat = 0.05
+    """How far perplexity may rise over the supervised agent's."""
+    returns: ReturnSettings = ReturnSettings()
+
+
+class WeaSuLSettings(RunSettings):
+    data: DialogueData = DialogueData()
+    sentence_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The frozen Sentence-BERT model: a hub name or a folder."""
+    starters: PositiveInt = 500
+    """Dialogues of the validation and test files whose openings start the conversations that are measured."""
+    agent: AgentSettings = AgentSettings()
+    quality: QualitySettings = QualitySettings()
+    self_play: SelfPlaySettings = SelfPlaySettings()
+    pretrain: Schedule = Schedule(learning_rate=1e-3)
+    supervised: SupervisedSettings = SupervisedSettings(epochs=4, learning_rate=1e-3)
+    user: UserSettings = UserSettings(epochs=0.5, learning_rate=2e-4, validations=1)
+    weak_supervision: WeakSupervisionSettings = WeakSupervisionSettings(learning_rate=1e-4, batch_size=32)
+
+    @model_validator(mode="after")
+    def _samples_need_siblings(self) -> Self:
+        if self.self_play.samples == 1 and self.weak_supervision.returns.baseline:
+            raise ValueError("self_play.samples must be 0, or at least 2: a sample's baseline is its siblings' mean")
+        return self

@@ -1,0 +1,215 @@
+"""The one training loop, for supervised learning and for reinforcement learning."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboardX import SummaryWriter
+
+from rejoinder.actors.faults import StateLost
+from rejoinder.actors.learner import TextLearner
+from rejoinder.actors.update import Objective
+from rejoinder.errors import RejoinderError
+from rejoinder.runs.checkpoint import Snapshot, State, flatten_snapshot, load_checkpoint, save_checkpoint
+from rejoinder.runs.files import write_arrays, write_table
+from rejoinder.runs.folder import CHECKPOINT, Task
+from rejoinder.runs.interrupts import Interrupted
+from rejoinder.runs.job import WEIGHTS, Job, Metrics
+from rejoinder.runs.progress import progress
+from rejoinder.runs.settings import Overlap, Schedule
+from rejoinder.seeds import derive_seed
+
+_MOST_BAD_STEPS = 5
+_MOST_RESTARTS_WITHOUT_PROGRESS = 5
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Sampling:
+    """The rollouts of a task that learns from its own outputs."""
+
+    overlap: Overlap
+    launch: Callable[[list[int], Snapshot, int], Future[Any]]
+    """(a chunk's examples, the weights, a seed) to that chunk's rollouts."""
+    rows: Callable[[list[int], list[Any]], Sequence[Mapping[str, Any]]]
+    """(a batch's examples, its chunks' rollouts) as a table for people to read."""
+
+
+@dataclass
+class Training:
+    schedule: Schedule
+    examples: int
+    parts: list[str]
+    """The models that are published, validated and kept."""
+    objective: Callable[[int, list[int], list[Any], int], Objective]
+    """(step, its examples, its chunks' rollouts, a seed) to what the learners do."""
+    validate: Callable[[Snapshot], Metrics]
+    merit: Callable[[Metrics], float]
+    start: Snapshot = field(default_factory=dict)
+    """Models that are not here start from their initial weights."""
+    sampling: Sampling | None = None
+
+
+def fit(job: Job, name: str, inputs: Any, prepare: Callable[[], Training]) -> Task:
+    """Train as a task of the run. Its result has `steps`, `best_step`, the best `valid` metrics, and the `history`."""
+
+    def compute(folder: Path) -> dict[str, Any]:
+        training, furthest, restarts = prepare(), 0, 0
+        while True:
+            loop = _Loop(job, name, folder, training)
+            try:
+                return loop.run()
+            except StateLost as error:
+                restarts = 1 if loop.state.position.step > furthest else restarts + 1
+                furthest = max(furthest, loop.state.position.step)
+                if restarts > _MOST_RESTARTS_WITHOUT_PROGRESS:
+                    raise RejoinderError(f"{name}: {error}, again and again. Check the learners' memory.") from None
+                _log.warning("%s: %s. Going back to the last checkpoint.", name, error)
+                job.runtime.drop_learners()
+
+    return job.run.task(name, inputs, compute)
+
+
+class _Loop:
+    def __init__(self, job: Job, name: str, folder: Path, training: Training) -> None:
+        self.job, self.name, self.folder, self.training = job, name, folder, training
+        self.steps = training.schedule.steps(training.examples)
+        self.seed = derive_seed(job.run.settings.seed, name)
+        self.state = State()
+        self.pending: dict[int, list[Future[Any]]] = {}
+        self._order: tuple[int, np.ndarray] | None = None
+
+    def run(self) -> dict[str, Any]:
+        self._begin()
+        position, saved = self.state.position, time.monotonic()
+        board = SummaryWriter(str(self.folder), purge_step=position.step + 1)
+        try:
+            with board, progress(self.name, self.steps, "steps", position.step) as advance:
+                while self._validate_if_due(board) and position.step < self.steps:
+                    self._step(board)
+                    advance(1)
+                    if time.monotonic() - saved >= self.job.run.settings.resources.checkpoint_seconds:
+                        self._save()
+                        saved = time.monotonic()
+        except Interrupted:
+            self._save()
+            _log.warning("%s: saved at step %d.", self.name, position.step)
+            raise
+        finally:
+            for futures in self.pending.values():
+                for future in futures:
+                    future.cancel()
+        write_arrays(self.folder / WEIGHTS, self.state.best)
+        best = self._best()
+        return {"steps": position.step, "best_step": best["step"], "valid": best["valid"], "history": position.history}
+
+    def _begin(self) -> None:
+        if (self.folder / CHECKPOINT).exists():
+            self.state = load_checkpoint(self.folder / CHECKPOINT, self.job.runtime)
+            _log.info("%s: resuming from step %d", self.name, self.state.position.step)
+        else:
+            self.job.runtime.learners.call(TextLearner.begin, self.training.start)
+            if self.training.sampling:
+                self.state.in_flight[0] = self._publish()
+
+    def _save(self) -> None:
+        with self.job.interrupts.held():
+            save_checkpoint(self.folder / CHECKPOINT, self.state, self.job.runtime)
+            self.job.run.sync()
+
+    def _publish(self) -> Snapshot:
+        return self.job.runtime.learners.call(TextLearner.publish, self.training.parts, first_only=True)
+
+    def _batch(self, step: int) -> list[int]:
+        """Each epoch is a seeded shuffle, cut into batches of nearly equal size."""
+        count = self.training.examples
+        batches = math.ceil(count / self.training.schedule.batch_size)
+        epoch, at = divmod(step, batches)
+        if self._order is None or self._order[0] != epoch:
+            self._order = epoch, np.random.default_rng(derive_seed(self.seed, "epoch", epoch)).permutation(count)
+        return self._order[1][at * count // batches : (at + 1) * count // batches].tolist()
+
+    def _rollouts(self, step: int, sampling: Sampling) -> list[Any]:
+        """Launch the steps within reach of this one, and wait for its own."""
+        overlap = sampling.overlap
+        for ahead in range(step, min(step + overlap.max_staleness + 1, self.steps)):
+            if ahead not in self.pending:
+                batch, weights = self._batch(ahead), self.state.in_flight[overlap.version_for(ahead)]
+                self.pending[ahead] = [
+                    sampling.launch(batch[at : at + overlap.chunk_size], weights, derive_seed(self.seed, ahead, at))
+                    for at in range(0, len(batch), overlap.chunk_size)
+                ]
+        return [future.result() for future in self.pending.pop(step)]
+
+    def _step(self, board: SummaryWriter) -> None:
+        training, position, runtime = self.training, self.state.position, self.job.runtime
+        step, sampling, plan = position.step, training.sampling, runtime.plan
+        rollouts = self._rollouts(step, sampling) if sampling else []
+        batch = self._batch(step)
+        if sampling and training.schedule.validates_after(step + 1, self.steps):
+            write_table(self.folder / "rollouts" / f"step-{step + 1:06}.parquet", sampling.rows(batch, rollouts))
+        objective = training.objective(step, batch, rollouts, derive_seed(self.seed, step, "objective"))
+        rate, seed = training.schedule.rate(step, self.steps), derive_seed(self.seed, step, "dropout")
+        threads = plan.learner_threads if sampling else plan.lone_learner_threads
+        with self.job.interrupts.held():
+            metrics = runtime.learners.call(TextLearner.step, objective, rate, seed, threads)
+            position.step += 1
+            if sampling:
+                oldest = sampling.overlap.version_for(position.step)
+                self.state.in_flight = {at: weights for at, weights in self.state.in_flight.items() if at >= oldest}
+                if position.step % sampling.overlap.publish_every == 0:
+                    self.state.in_flight[position.step] = self._publish()
+            self._note(metrics, board)
+
+    def _note(self, metrics: Metrics, board: SummaryWriter) -> None:
+        position = self.state.position
+        if bad := [name for name, value in metrics.items() if not math.isfinite(value)]:
+            position.bad_steps += 1
+            cause = f"{self.name}, step {position.step}: {', '.join(bad)} not finite"
+            if position.bad_steps >= _MOST_BAD_STEPS:
+                raise RejoinderError(
+                    f"{cause}, for {_MOST_BAD_STEPS} steps in a row. Try a lower learning rate, or fp32."
+                )
+            _log.warning("%s. That update was not applied.", cause)
+            return
+        position.bad_steps = 0
+        for name, value in metrics.items():
+            total, count = position.sums.get(name, (0.0, 0))
+            position.sums[name] = [total + value, count + 1]
+            board.add_scalar(f"train/{name}", value, position.step)
+
+    def _best(self) -> dict[str, Any]:
+        return max(self.state.position.history, key=lambda entry: entry["merit"])
+
+    def _validate_if_due(self, board: SummaryWriter) -> bool:
+        """Whether to go on."""
+        position, schedule = self.state.position, self.training.schedule
+        history = position.history
+        if schedule.validates_after(position.step, self.steps) and not (
+            history and history[-1]["step"] == position.step
+        ):
+            snapshot = self.state.in_flight.get(position.step) or self._publish()
+            valid = self.training.validate(snapshot)
+            with self.job.interrupts.held():
+                train = {name: total / count for name, (total, count) in position.sums.items()}
+                history.append(
+                    {"step": position.step, "merit": self.training.merit(valid), "valid": valid, "train": train}
+                )
+                position.sums = {}
+                if self._best() is history[-1]:
+                    self.state.best = {name: array.copy() for name, array in flatten_snapshot(snapshot).items()}
+            for name, value in valid.items():
+                board.add_scalar(f"valid/{name}", value, position.step)
+            headline = ", ".join(f"{name} {value:.4g}" for name, value in list(valid.items())[:3])
+            _log.info("%s, step %d of %d: %s", self.name, position.step, self.steps, headline)
+            if self.job.observe:
+                self.job.observe(self.name, valid)
+        return not (
+            history and schedule.patience and len(history) - 1 - history.index(self._best()) >= schedule.patience
+        )

@@ -1,0 +1,78 @@
+"""Settings that both recipes share."""
+
+import math
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from rejoinder.actors.settings import ResourceSettings
+from rejoinder.settings import FrozenPrecision, Precision, Settings
+
+
+class Schedule(Settings):
+    """One model's training, with Adam."""
+
+    epochs: PositiveFloat = 1
+    """Passes over the data. May be a fraction."""
+    max_steps: PositiveInt | None = None
+    """A cap on the steps that `epochs` comes to."""
+    batch_size: PositiveInt = 16
+    """Turns (SemiDQG) or dialogues (WeaSuL) in a step, over all learners."""
+    learning_rate: PositiveFloat = 3e-4
+    """The peak, from which it falls linearly to zero."""
+    warmup: float = Field(0.05, ge=0, lt=1)
+    """Share of the steps in which the learning rate rises."""
+    validations: PositiveInt = 4
+    """Evenly spaced validations. The best one's weights are kept."""
+    patience: PositiveInt | None = None
+    """Stop after this many validations with no gain."""
+
+    def steps(self, examples: int) -> int:
+        steps = math.ceil(self.epochs * math.ceil(examples / self.batch_size))
+        return min(steps, self.max_steps or steps)
+
+    def rate(self, step: int, steps: int) -> float:
+        """The share of the peak learning rate."""
+        rising = int(self.warmup * steps)
+        return (step + 1) / (rising + 1) if step < rising else (steps - step) / (steps - rising)
+
+    def validates_after(self, done: int, steps: int) -> bool:
+        return done > 0 and done * self.validations // steps > (done - 1) * self.validations // steps
+
+
+class Overlap(Settings):
+    """How sampling overlaps learning. The schedule is fixed, so that timing cannot change a result."""
+
+    max_staleness: NonNegativeInt = 1
+    """How many steps ahead of the learner the pools work."""
+    publish_every: PositiveInt = 1
+    """Steps between weight versions. Each one over 1 adds a step of staleness."""
+    chunk_size: PositiveInt = 16
+    """Turns or dialogues that one actor samples at a time."""
+
+    def version_for(self, step: int) -> int:
+        """The weights that sample for a step, named by the number of steps that made them."""
+        return max(0, step - self.max_staleness) // self.publish_every * self.publish_every
+
+
+class DataSettings(Settings):
+    train: str | None = None
+    """The training file."""
+    valid: str | None = None
+    """The file that chooses among checkpoints."""
+    test: str | None = None
+    """A file that is only reported on."""
+
+
+class RunSettings(Settings):
+    recipe: str = ""
+    """`semidqg` or `weasul`."""
+    seed: int = 0
+    """Seeds everything."""
+    precision: Precision = "fp32"
+    """The learner's arithmetic. Weights are always fp32. `auto` is bf16 where the hardware has it."""
+    pool_precision: FrozenPrecision = "fp32"
+    """The arithmetic of sampling, rewards and validation."""
+    keep_better: bool = True
+    """A stage that ends worse on validation hands on the model that it was given."""
+    overlap: Overlap = Overlap()
+    resources: ResourceSettings = ResourceSettings()

@@ -1,0 +1,70 @@
+"""WeaSuL's reward estimator (Eq. 8–10 and 14), and the categories that it learns from."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rejoinder.policies.kernels import accelerate
+from rejoinder.rewards.quality import MODULES, lowest_scores
+from rejoinder.rewards.settings import QualitySettings
+
+LOW, HIGH, VERY_HIGH = range(3)
+CATEGORIES = ("low", "high", "very_high")
+_CATEGORY_WEIGHTS = (-1.0, 0.5, 1.0)
+
+
+def categorise(logits: np.ndarray, faulty: np.ndarray, settings: QualitySettings) -> np.ndarray:
+    """By the lowest of a reply's scores. A dull or repeated reply is Low whatever they are."""
+    return np.where(faulty, LOW, np.digitize(lowest_scores(logits), [settings.high, settings.very_high]))
+
+
+class Transitions(NamedTuple):
+    """A row for each (state, reply) pair."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    logits: np.ndarray
+    """The reply's pre-sigmoid scores, which describe the next state."""
+    previous_logits: np.ndarray
+    """Those of the agent's previous turn, or zeros."""
+    categories: np.ndarray
+
+
+class Estimator(nn.Module):
+    """f(s, a, s') = g(s, a) + γ h(s') − h(s), at Appendix A's sizes."""
+
+    def __init__(self, state_size: int, action_size: int) -> None:
+        super().__init__()
+        self.g = nn.Sequential(
+            nn.Linear(state_size + action_size, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 1)
+        )
+        self.h = nn.Sequential(nn.Linear(len(MODULES), 1), nn.Tanh(), nn.Linear(1, 1, bias=False))
+        # A single unit that starts saturated, or with the wrong sign, takes most of a run to recover.
+        for name, parameter in self.h.named_parameters():
+            nn.init.constant_(parameter, {"0.weight": 0.1, "0.bias": 0.0, "2.weight": 1.0}[name])
+        accelerate(self)
+
+    def forward(self, batch: Transitions, discount: float) -> Tensor:
+        device = next(self.parameters()).device
+        states, actions, after, before = (torch.tensor(array, device=device).nan_to_num() for array in batch[:4])
+        # States come out of a layer norm. Unit vectors are scaled to match them.
+        g = self.g(torch.cat([states, actions * actions.shape[1] ** 0.5], 1))
+        return (g.float() + discount * self.h(after).float() - self.h(before).float())[:, 0]
+
+
+def estimator_loss(rewards: Tensor, categories: Tensor, penalty: float) -> Tensor:
+    """−J_f of Eq. 9, for `rewards` and `categories` of [pairs].
+
+    Eq. 10's weights sum to 0.5, so log Z must stay or all rewards grow together. It is estimated over the batch, with
+    each category counting alike. An empty category drops out. The push away from Low has no floor but `penalty`.
+    """
+    counts = torch.bincount(categories, minlength=len(CATEGORIES))
+    weights = rewards.new_tensor(_CATEGORY_WEIGHTS) * (counts > 0)
+    within = 1 / counts[categories]
+    share = within / within.sum()
+    log_z = (rewards + share.log()).logsumexp(0)
+    return (
+        -(weights[categories] * within * rewards).sum() + weights.sum() * log_z + penalty * (share * rewards**2).sum()
+    )

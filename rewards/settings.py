@@ -1,0 +1,58 @@
+"""Settings of the rewards. They import no torch, so that a mistake in them is reported at once."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from rejoinder.settings import Settings
+
+Similarity = Literal["f1", "rouge", "sbert"]
+
+
+class QueryRewardSettings(Settings):
+    """How RA rewards QP's candidates."""
+
+    kind: Literal["rank", "probability"] = "rank"
+    """`probability` is RA's score itself (Eq. 4). `rank` is 1 / (1 + its rank) among a turn's candidates (Eq. 5)."""
+    rank_power: PositiveFloat = 1.0
+    """Power of the rank reward. The paper has 1, and its authors' code 0.5."""
+    score: Literal["mean", "sum"] = "mean"
+    """RA's score is its mean log-probability for each token (Eq. 3), or the sum."""
+    response_bonus: NonNegativeFloat = 0.0
+    """Added to RA's score, times the share of a query's words that the response uses. The paper has none."""
+
+
+class QualitySettings(Settings):
+    """The three quality modules, and the categories that they sort replies into."""
+
+    weight: NonNegativeFloat = 0.5
+    """α of Eq. 7: the modules' losses against the reply's."""
+    margin: float = Field(0.54, gt=0, le=2)
+    """Δ of Eq. 4, the flow module's margin."""
+    copy_negatives: bool = True
+    """Also train against copies of earlier turns, without which the modules pay for parroting."""
+    calibrate: bool = True
+    """Turn each module's output into a probability, on validation data."""
+    very_high: float = Field(0.8, gt=0, lt=1)
+    """A reply whose lowest score reaches this is VeryHigh."""
+    high: float = Field(0.6, gt=0, lt=1)
+    """A reply whose lowest score is under this is Low."""
+
+    @model_validator(mode="after")
+    def _thresholds_in_order(self) -> Self:
+        if self.high > self.very_high:
+            raise ValueError("high must not exceed very_high")
+        return self
+
+
+class ReturnSettings(Settings):
+    """From the estimator's rewards to the advantages of Eq. 13."""
+
+    discount: float = Field(0.9, ge=0, le=1)
+    """γ of Eq. 13 and 14."""
+    entropy: NonNegativeFloat = 0.0
+    """Weight of −log π in the reward. The paper's 1 swamps the estimator and ends in word salad."""
+    kl: NonNegativeFloat = 0.05
+    """Weight of the log-ratio to the supervised agent, which keeps the policy fluent. The paper has none."""
+    baseline: bool = True
+    """Standardise the rewards, make up for the turns that an ending cut off, and subtract a baseline."""
