@@ -1,11 +1,19 @@
 """The driver's handle on its learners: one in its own process, or an RLlib group of actors."""
 
+import logging
+import os
+import socket
+import tempfile
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import ray
+import torch.distributed as dist
 from ray.exceptions import ObjectLostError, RayActorError, RayError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.learner.learner_group import LearnerGroup
@@ -34,8 +42,15 @@ def _guarded(learner: TextLearner, call: Callable[[TextLearner], Any]) -> Any:
         return _Failure(error, traceback.format_exc())
 
 
+def _join_on_one_machine(store: Path, backend: str, world_rank: int, world_size: int, **_: Any) -> None:
+    """Ray has learners meet at a TCP store that listens on every interface. On one machine, a file does as well."""
+    loopback = socket.if_indextoname(1)
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    dist.init_process_group(backend, init_method=store.as_uri(), rank=world_rank, world_size=world_size)
+
+
 class Learners:
-    def __init__(self, plan: Plan, group: Any, options: dict[str, Any]) -> None:
+    def __init__(self, plan: Plan, group: Any, cluster: bool, options: dict[str, Any]) -> None:
         """`group` is the run's placement group. `options` go to `TextLearner`."""
         self.remote = plan.remote_learners
         demand = dict(plan.learner)
@@ -47,9 +62,15 @@ class Learners:
             learner_config_dict=options,
             add_default_connectors_to_learner_pipeline=False,
         )
-        self._group = LearnerGroup(
-            config=config, module_spec=MultiRLModuleSpec(rl_module_specs={}), placement_group=group
-        )
+        self._scratch = tempfile.TemporaryDirectory(prefix="rejoinder-")
+        join = partial(_join_on_one_machine, Path(self._scratch.name) / "store")
+        logging.getLogger("ray.rllib").setLevel(logging.ERROR)  # It warns of its own use of its deprecated names.
+        with nullcontext() if cluster else patch("ray.train.torch.config._setup_torch_process_group", join):
+            try:
+                empty = MultiRLModuleSpec(rl_module_specs={})
+                self._group = LearnerGroup(config=config, module_spec=empty, placement_group=group)
+            except RayActorError as error:
+                raise StateLost("a learner died as it started") from error
         if self.remote:
             # Its shutdown would remove the placement group, which the pools and a Tune trial live in too.
             self._group._backend_executor._placement_group = None
@@ -88,3 +109,4 @@ class Learners:
         if self.remote:
             self._group._backend_executor.shutdown(graceful_termination=False)
         self._group.shutdown()
+        self._scratch.cleanup()

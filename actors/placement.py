@@ -11,7 +11,6 @@ Resources = dict[str, float]
 
 LEARNER_NODE, ROLLOUT_NODE = "learner_node", "rollout_node"
 """Custom resources. Where a cluster's nodes declare them, learners and pool actors go only to those nodes."""
-HEAD_NODE = "node:__internal_head__"
 
 _CPU_SHARES = (1.0, 0.8, 0.6, 0.4, 0.25)
 """The pools and the learner take turns on the cores, so on a small machine each reserves part of one."""
@@ -53,7 +52,8 @@ class Plan:
 
 def plan(settings: ResourceSettings, capacity: Capacity) -> Plan:
     nodes = [*capacity.nodes, *capacity.spare]
-    cores = settings.cpus or max(1, int(max(node.get("CPU", 0) for node in nodes)))
+    largest = max(1, int(max(node.get("CPU", 0) for node in nodes)))
+    cores = settings.cpus or max(largest, int(_total(capacity.nodes)["CPU"]))
     gpus = settings.gpus
     if gpus is None:
         gpus = int(max(_total(capacity.nodes)["GPU"], min(2, _total(nodes)["GPU"])))
@@ -71,11 +71,11 @@ def plan(settings: ResourceSettings, capacity: Capacity) -> Plan:
         learner_marks["GPU"] = 0.6 if shared else 1
         actor_marks["GPU"] = int(100 * (0.4 if shared else 0.99) / each) / 100
     else:
-        threads = settings.threads or max(1, cores // 16)
+        threads = settings.threads or max(1, min(cores, largest) // 16)
         samplers = settings.samplers or max(min(cores // threads, 2), cores // threads // 3, 1)
         reward_actors = settings.reward_actors or max(1, cores // threads // 4)
-        busy = settings.threads or max(1, min(cores // 2 // learners, _MOST_THREADS))
-        alone = settings.threads or max(1, min(cores // learners, _MOST_THREADS))
+        busy = settings.threads or max(1, min(cores // 2 // learners, largest, _MOST_THREADS))
+        alone = settings.threads or max(1, min(cores // learners, largest, _MOST_THREADS))
 
     for share in _CPU_SHARES:
         # A learner's bundle is larger than an actor's, so RLlib, which names no bundle, cannot take an actor's.

@@ -26,20 +26,20 @@ class Pool:
 
     def __init__(self, kind: type[Worker], *arguments: Any) -> None:
         self.kind, self.arguments = kind, arguments
-        self._worker: Any = None
+        self.worker: Any = None
 
     def start(self) -> Self:
-        self._worker = self._worker or self.kind(*self.arguments)
+        self.worker = self.worker or self.kind(*self.arguments)
         return self
 
     def submit(self, method: Callable[..., T], *arguments: Any) -> Future[T]:
         """Call a worker's method. An argument that is a future stands for its result."""
         future: Future[T] = Future()
-        future.set_result(self.start()._worker.call(method, *_results(arguments)))
+        future.set_result(self.start().worker.call(method, *_results(arguments)))
         return future
 
     def close(self) -> None:
-        self._worker = None
+        self.worker = None
 
 
 def _results(arguments: Sequence[Any]) -> list[Any]:

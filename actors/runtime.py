@@ -89,7 +89,7 @@ class Runtime:
     def learners(self) -> "Learners":
         from rejoinder.actors.learners import Learners
 
-        self._learners = self._learners or Learners(self.plan, self.group, self._learner_options)
+        self._learners = self._learners or Learners(self.plan, self.group, self.cluster, self._learner_options)
         return self._learners
 
     def drop_learners(self) -> None:

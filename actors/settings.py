@@ -7,7 +7,7 @@ from rejoinder.settings import Settings
 
 class ResourceSettings(Settings):
     cpus: PositiveInt | None = None
-    """Cores to size the pools for. Default: all of the machine's."""
+    """Cores to size the pools for. Default: all that are up."""
     gpus: NonNegativeInt | None = None
     """GPUs to use. Default: all of the machine's, or on a cluster those that are up (at least two, if it can)."""
     learners: PositiveInt | None = None

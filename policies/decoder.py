@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from rejoinder.policies.interface import Tokens
+from rejoinder.policies.kernels import pick_logprobs
 from rejoinder.policies.layout import Layout
-from rejoinder.policies.stack import Layer, Memory, Stack
+from rejoinder.policies.stack import Layer, Stack
 
 
 @dataclass
@@ -20,10 +21,13 @@ class Decoder:
     start: int
     end: int
 
-    def score(self, memory: Memory, outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0) -> Tensor:
+    def score(
+        self, encoded: Tensor, sources: Layout, outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0
+    ) -> Tensor:
         """The summed log-probability of each source's outputs, flattened. A shared prefix is computed once."""
         trie = _Trie(outputs, self.start)
-        layout = Layout(trie.sizes, memory.layout.device, like=memory.layout)
+        memory = self.stack.remember(encoded, sources.read_by(trie.sizes))
+        layout = Layout(trie.sizes, sources.device)
         tokens, depths, ends = (layout.tensor(np.array(column)) for column in (trie.tokens, trie.depths, trie.ends))
         table = self.stack.relative_bias(max(trie.depths) + 1) if self.stack.relative_bias else None
         biases = []
@@ -34,11 +38,10 @@ class Decoder:
             if table is not None:
                 bias = bias + table[:, depth[:, :, None], depth[:, None]].transpose(0, 1)
             biases.append(bias)
-        hidden = self.stack.run(self.stack.embed(tokens, depths), self.stack.within(layout, biases), memory, layout)
-        logits = self.head(hidden)
-        logprobs = (logits if temperature == 1 else logits.float() / temperature).log_softmax(-1, torch.float32)
+        by_source = Layout(trie.sizes, layout.device, memory.layout.groups)
+        hidden = self.stack.run(self.stack.embed(tokens, depths), self.stack.within(layout, biases), memory, by_source)
         nodes, targets, owners = layout.tensor(np.array(trie.predictions)).unbind(1)
-        picked = logprobs.flatten().index_select(0, nodes * logprobs.shape[1] + targets)
+        picked = pick_logprobs(self.head(hidden), nodes, targets, temperature)
         return picked.new_zeros(sum(map(len, outputs))).index_add(0, owners, picked)
 
 
@@ -73,18 +76,18 @@ class _Trie:
 class Steps:
     """Incremental decoding with a key-value cache. It starts with one row for each source."""
 
-    def __init__(self, decoder: Decoder, memory: Memory, max_tokens: int) -> None:
-        self.decoder, self.memory, self.stack = decoder, memory, decoder.stack
-        self.device = memory.layout.device
+    def __init__(self, decoder: Decoder, encoded: Tensor, sources: Layout, max_tokens: int) -> None:
+        self.decoder, self.stack, self.device = decoder, decoder.stack, sources.device
+        self.memory = self.stack.remember(encoded, sources)
         self.position = 0
         self.bias = self.stack.relative_bias(max_tokens) if self.stack.relative_bias else None
         self.caches: dict[int, Tensor] = {}
         """For each block: [positions, keys and values, rows, heads, size]."""
         self.parents: Tensor | None = None
-        self.regroup(np.ones_like(memory.layout.lengths))
+        self.regroup(np.ones_like(sources.lengths))
 
     def regroup(self, rows_per_source: np.ndarray) -> None:
-        self.rows = Layout(rows_per_source, self.device, like=self.memory.layout)
+        self.rows = Layout(rows_per_source, self.device, self.memory.layout.groups)
 
     def logits(self, tokens: Tensor, parents: Tensor | None) -> Tensor:
         """Feed one token for each row. Row i continues the last step's row `parents[i]`, or row i without them."""

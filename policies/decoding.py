@@ -9,11 +9,12 @@ from torch.nn import functional as F
 
 from rejoinder.policies.decoder import Decoder, Steps
 from rejoinder.policies.interface import Candidate, Decoding
-from rejoinder.policies.stack import Memory
+from rejoinder.policies.layout import Layout
 
 _BLOCK = 128
 """Searches over the vocabulary first pick a block of this many tokens, which spares them most of it."""
-_GPU_STEPS_BETWEEN_CHECKS = 8
+STEPS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 8}
+"""Seeing which rows have finished makes the host wait for a GPU, so there finished rows idle for a few steps."""
 
 
 class Bans(NamedTuple):
@@ -24,15 +25,14 @@ class Bans(NamedTuple):
 
 
 def decode(
-    decoder: Decoder, memory: Memory, how: Decoding, max_tokens: int, bans: Bans | None = None
+    decoder: Decoder, encoded: Tensor, layout: Layout, how: Decoding, max_tokens: int, bans: Bans | None = None
 ) -> list[list[Candidate]]:
-    steps = Steps(decoder, memory, max_tokens)
-    sources, device = len(memory.layout.lengths), steps.device
+    steps = Steps(decoder, encoded, layout, max_tokens)
+    sources, device = len(layout.lengths), steps.device
     beams = how.count > 1 and not how.sample
     search = (_Beams if beams else _Samples)(sources, how, decoder.end, max_tokens, device, bans)
     tokens, parents = torch.full((sources,), decoder.start, device=device), None
-    # Seeing which rows have finished makes the host wait for a GPU, so there finished rows idle for a few steps.
-    check_every = 1 if device.type == "cpu" else _GPU_STEPS_BETWEEN_CHECKS
+    check_every = STEPS_BETWEEN_CHECKS[device.type]
     for position in range(max_tokens):
         logits = steps.logits(tokens, parents)
         tokens, parents = search.advance(logits if how.temperature == 1 else logits.float() / how.temperature, position)

@@ -16,7 +16,6 @@ from rejoinder.policies.interface import Candidate, Decoding, Tokens
 from rejoinder.policies.kernels import accelerate
 from rejoinder.policies.layout import Layout
 from rejoinder.policies.settings import AgentSettings
-from rejoinder.policies.stack import Memory
 from rejoinder.policies.vocabulary import END, START
 
 _CLS, _LEFT, _RIGHT = range(3)
@@ -90,17 +89,14 @@ class DialogueModel(nn.Module):
         )
         return self._encoder.encode(tables.LayerNorm(x), layout), layout
 
-    def _remember(self, histories: Sequence[History]) -> Memory:
-        return self._decoder.stack.remember(*self.encode(histories))
-
     @torch.no_grad()
     def generate(
         self, states: Sequence[History], decoding: Decoding, bans: Bans | None = None
     ) -> list[list[Candidate]]:
-        return decode(self._decoder, self._remember(states), decoding, self.settings.reply_tokens, bans)
+        return decode(self._decoder, *self.encode(states), decoding, self.settings.reply_tokens, bans)
 
     def score(self, states: Sequence[History], outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0) -> Tensor:
-        return self._decoder.score(self._remember(states), outputs, temperature)
+        return self._decoder.score(*self.encode(states), outputs, temperature)
 
     def score_in_batches(
         self, states: Sequence[History], outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0
@@ -116,7 +112,8 @@ def _likeness(vectors: Tensor, layout: Layout) -> Tensor:
     """
     features = []
     for group in layout.pad(vectors):
-        earlier = (group @ group.transpose(1, 2)).float().tril(-1)
+        with torch.autocast(group.device.type, enabled=False):
+            earlier = (group @ group.transpose(1, 2)).tril(-1)
         slot = torch.arange(group.shape[1], device=group.device)
         back = [earlier[:, slot, (slot - distance).clamp(min=0)] for distance in (1, 2)]
         features.append(torch.stack([*back, earlier.amax(2), earlier.sum(2) / (slot - 1).clamp(min=1)], 2)[:, None])

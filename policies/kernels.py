@@ -16,6 +16,7 @@ from torch.nn import functional as F
 _CPU = torch.cpu.get_capabilities()
 _ONEDNN = torch.backends.mkldnn.is_available() and bool(_CPU.get("avx2"))
 _MASK_BANK = 1 << 23
+_TILE = 1 << 18
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
@@ -142,3 +143,37 @@ def dropout(x: Tensor, rate: float) -> Tensor:
         return torch.cat([dropout(piece, rate) for piece in pieces]).view(x.shape)
     start = int(torch.randint(_MASK_BANK - x.numel(), ()))
     return x * _mask_bank(rate, x.dtype)[start : start + x.numel()].view(x.shape)
+
+
+class _PickLogprobs(torch.autograd.Function):
+    """Works through the logits in tiles that stay in the cache, and writes one matrix of their size, not five."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+        keep = ctx.needs_input_grad[0]
+        probs = torch.empty_like(logits) if keep else None
+        height = max(1, _TILE // logits.shape[1]) if logits.is_cpu else len(logits)
+        normalisers = []
+        for at in range(0, len(logits), height):
+            tile = logits[at : at + height].float()
+            tile = tile if temperature == 1 else tile / temperature
+            softmax = tile.softmax(1)
+            normalisers.append(tile.amax(1) - softmax.amax(1).log())
+            if probs is not None:
+                probs[at : at + height] = softmax
+        ctx.probs, ctx.picks, ctx.temperature = probs, (rows, tokens), temperature
+        return logits[rows, tokens].float() / temperature - torch.cat(normalisers)[rows]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        probs, (rows, tokens), grad = ctx.probs, ctx.picks, grad / ctx.temperature
+        ctx.probs = None
+        by_row = grad.new_zeros(len(probs)).index_add_(0, rows, grad)
+        probs.mul_(-by_row[:, None].to(probs.dtype))
+        probs.view(-1).index_add_(0, rows * probs.shape[1] + tokens, grad.to(probs.dtype))
+        return probs, None, None, None
+
+
+def pick_logprobs(logits: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+    """`(logits / temperature).log_softmax(1)[rows, tokens]`, in fp32."""
+    return _PickLogprobs.apply(logits, rows, tokens, temperature)

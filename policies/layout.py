@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 
-def _group_by_length(lengths: np.ndarray, device: torch.device) -> list[np.ndarray]:
-    order = np.argsort(-lengths, kind="stable")
-    if device.type != "cpu":  # On a GPU, launching more kernels costs more than the padding.
-        return [order]
+def _split(members: np.ndarray, lengths: np.ndarray, share: float, slack: int) -> list[np.ndarray]:
+    """Groups in which each length is at least that share of the longest, less the slack."""
+    order = members[np.argsort(-lengths[members], kind="stable")]
     groups = []
     while len(order):
-        size = np.count_nonzero(lengths[order] >= 0.8 * lengths[order[0]] - 4)
+        size = np.count_nonzero(lengths[order] >= share * lengths[order[0]] - slack)
         groups.append(order[:size])
         order = order[size:]
     return groups
@@ -25,11 +24,14 @@ def _group_by_length(lengths: np.ndarray, device: torch.device) -> list[np.ndarr
 class Layout:
     """Where the packed rows of some sequences go when they are padded in groups, and back."""
 
-    def __init__(self, lengths: Sequence[int] | np.ndarray, device: torch.device, like: "Layout | None" = None) -> None:
-        """With `like`, sequence i joins the group of that layout's sequence i, so that it can attend to it."""
-        self.lengths = np.asarray(lengths)
-        self.device = device
-        self.groups: list[np.ndarray] = like.groups if like else _group_by_length(self.lengths, device)
+    def __init__(
+        self, lengths: Sequence[int] | np.ndarray, device: torch.device, groups: list[np.ndarray] | None = None
+    ) -> None:
+        """Sequences that attend to those of another layout must be given its `groups`."""
+        self.lengths, self.device = np.asarray(lengths), device
+        everyone = np.arange(len(self.lengths))
+        # On a GPU, launching more kernels costs more than the padding.
+        self.groups = groups or (_split(everyone, self.lengths, 0.8, 4) if device.type == "cpu" else [everyone])
         self.starts = self.lengths.cumsum() - self.lengths
         self.shapes: dict[int, tuple[int, int]] = {}
         """(sequences, width) of each group that has any row."""
@@ -45,6 +47,13 @@ class Layout:
         slots = np.flatnonzero(np.concatenate([real.ravel() for real in self._real]))
         self._to_padded = self.tensor(source)
         self._to_packed = self.tensor(slots[np.argsort(source[slots])])
+
+    def read_by(self, lengths: Sequence[int]) -> "Layout":
+        """Regrouped, so that the sequences of these lengths which attend to it need little padding either."""
+        if self.device.type != "cpu":
+            return self
+        groups = [part for members in self.groups for part in _split(members, np.asarray(lengths), 0.6, 6)]
+        return Layout(self.lengths, self.device, groups)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)

@@ -13,7 +13,6 @@ from rejoinder.policies.decoding import decode
 from rejoinder.policies.interface import Candidate, Decoding, Policy, Tokens
 from rejoinder.policies.kernels import accelerate
 from rejoinder.policies.layout import Layout
-from rejoinder.policies.stack import Memory
 
 
 def seq2seq_policy(model: Any, max_tokens: int) -> Policy[Tokens]:
@@ -36,18 +35,17 @@ class PackedT5:
             end=special.eos_token_id,
         )
 
-    def _remember(self, sources: Sequence[Tokens]) -> Memory:
+    def _encode(self, sources: Sequence[Tokens]) -> tuple[Tensor, Layout]:
         layout = Layout([len(source) for source in sources], self.model.device)
         tokens = torch.tensor(list(chain.from_iterable(sources)), device=layout.device)
-        encoded = self.encoder.encode(self.model.encoder.embed_tokens(tokens), layout)
-        return self.decoder.stack.remember(encoded, layout)
+        return self.encoder.encode(self.model.encoder.embed_tokens(tokens), layout), layout
 
     @torch.no_grad()
     def generate(self, states: Sequence[Tokens], decoding: Decoding) -> list[list[Candidate]]:
-        return decode(self.decoder, self._remember(states), decoding, self.max_tokens)
+        return decode(self.decoder, *self._encode(states), decoding, self.max_tokens)
 
     def score(self, states: Sequence[Tokens], outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0) -> Tensor:
-        return self.decoder.score(self._remember(states), outputs, temperature)
+        return self.decoder.score(*self._encode(states), outputs, temperature)
 
 
 class ThroughGenerate:

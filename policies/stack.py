@@ -93,13 +93,17 @@ class Stack:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
         """Attention over [sequences, heads, width, size]."""
-        # The CPU's fused kernel has no dropout, no gradient for the bias, and is slow in bf16.
-        if query.is_cpu and (torch.is_grad_enabled() or query.dtype != torch.float32):
+        if not query.is_cpu:
+            bias = None if bias is None else bias.to(query.dtype).contiguous()
+            return F.scaled_dot_product_attention(query, key, value, bias, self.rate, scale=self.scale)
+        # In fp32: in bf16 each new shape of these small products compiles a kernel, which costs more than it saves.
+        with torch.autocast("cpu", enabled=False):
+            query, key, value = query.float(), key.float(), value.float()
+            if not (self.rate or (bias is not None and bias.requires_grad)):  # The fused kernel has neither.
+                return F.scaled_dot_product_attention(query, key, value, bias, scale=self.scale)
             scores = query @ key.transpose(2, 3)
             scores = scores * self.scale if bias is None else torch.add(bias, scores, alpha=self.scale)
-            return dropout(scores.softmax(-1).to(value.dtype), self.rate) @ value
-        bias = None if bias is None else bias.to(query.dtype).contiguous()
-        return F.scaled_dot_product_attention(query, key, value, bias, self.rate, scale=self.scale)
+            return dropout(scores.softmax(-1), self.rate) @ value
 
     def within(self, layout: Layout, biases: list[Tensor]) -> SelfAttention:
         """Self-attention inside each sequence of a layout, with one additive bias for each group."""

@@ -43,14 +43,44 @@ def train(
     """Train a query producer or a dialogue agent. The same command resumes a run."""
     from rejoinder import display
     from rejoinder.recipes import training
+    from rejoinder.runs.interrupts import Interrupted
     from rejoinder.settings import parse_overrides
 
     display.log_to_stderr()
-    summary = training.train(preset, parse_overrides(overrides or []), out=out, local=local, address=address)
+    try:
+        summary = training.train(preset, parse_overrides(overrides or []), out=out, local=local, address=address)
+    except Interrupted as stop:
+        print("Stopped. The same command resumes the run.", file=sys.stderr)
+        raise typer.Exit(128 + stop.number) from None
     display.print_summary(summary)
     if "://" not in out:
         command = "query" if summary["recipe"] == "semidqg" else "simulate"
         print(f"The model is in {out}/model. Next: rejoinder {command} {shlex.quote(out)} DATA", file=sys.stderr)
+
+
+@app.command()
+def tune(
+    file: Annotated[str, typer.Argument(metavar="SWEEP_YAML", help="Such as tune_configs/demo.yaml.")],
+    out: Annotated[str, typer.Option(help="The sweep's folder, or an s3:// address.")],
+    overrides: Overrides = None,
+    address: Address = None,
+) -> None:
+    """Search for the best settings. The same command resumes a sweep."""
+    from rejoinder import display
+    from rejoinder.settings import parse_overrides
+    from rejoinder.sweeps.settings import load_sweep
+
+    sweep = load_sweep(file, parse_overrides(overrides or []))
+    from rejoinder.sweeps.results import table
+    from rejoinder.sweeps.search import run_sweep
+
+    display.log_to_stderr()
+    outcomes = run_sweep(sweep, out, address)
+    display.print_table(*table(sweep, outcomes))
+    print(f"In {out}: results.csv, results.png, and best.yaml for `rejoinder train`.", file=sys.stderr)
+    print(f"The best trial's run is trials/{outcomes[0].trial}.", file=sys.stderr)
+    if failed := sum(outcome.status == "failed" for outcome in outcomes):
+        raise RejoinderError(f"{failed} of {len(outcomes)} trials failed. The same command tries them again.")
 
 
 @app.command()

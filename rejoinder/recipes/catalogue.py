@@ -15,22 +15,30 @@ RECIPES: dict[str, type[RunSettings]] = {"semidqg": SemiDqgSettings, "weasul": W
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "presets").glob("*.yaml"))}
 
 
-def _read(source: str, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """Dotted keys. A file may start from a preset, or from another file, with `preset:`."""
-    path = PRESETS.get(source) or (chain[-1].parent if chain else Path()) / Path(source).expanduser()
+def _inherit(flat: Mapping[str, Any], folder: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Dotted keys, laid over those of the preset or the file that their `preset` names."""
+    own = dict(flat)
+    if (source := own.pop("preset", None)) is None:
+        return own
+    path = PRESETS.get(str(source)) or folder / Path(str(source)).expanduser()
     if not path.is_file():
-        near = difflib.get_close_matches(source, PRESETS, n=1)
+        near = difflib.get_close_matches(str(source), PRESETS, n=1)
         hint = f"Did you mean {near[0]}?" if near else f"The presets are {', '.join(PRESETS)}."
         raise RejoinderError(f"`{source}` is neither a preset nor a file. {hint}")
     if path.resolve() in chain:
         raise RejoinderError(f"{source} starts from itself.")
-    flat = flatten(read_yaml(path))
-    parent = flat.pop("preset", None)
-    return (_read(str(parent), (*chain, path.resolve())) if parent else {}) | flat
+    return _inherit(flatten(read_yaml(path)), path.parent, (*chain, path.resolve())) | own
+
+
+def resolve(flat: Mapping[str, Any], folder: Path) -> RunSettings:
+    """`folder` is where a file named by `preset` is looked for."""
+    merged = _inherit(flat, folder)
+    if (recipe := str(merged.get("recipe"))) not in RECIPES:
+        raise RejoinderError(f"The settings need `preset:` to start from, or `recipe:` with {' or '.join(RECIPES)}.")
+    return validate(RECIPES[recipe], merged)
 
 
 def load_settings(source: str, overrides: Mapping[str, Any]) -> RunSettings:
-    flat = _read(source) | flatten(overrides)
-    if (recipe := str(flat.get("recipe"))) not in RECIPES:
-        raise RejoinderError(f"{source} needs `preset:` to start from, or `recipe:` with {' or '.join(RECIPES)}.")
-    return validate(RECIPES[recipe], flat)
+    if "preset" in overrides:
+        raise RejoinderError("Name the preset first, and not as a setting.")
+    return resolve({"preset": source, **flatten(overrides)}, Path())

@@ -209,7 +209,7 @@ class _Loop:
             headline = ", ".join(f"{name} {value:.4g}" for name, value in list(valid.items())[:3])
             _log.info("%s, step %d of %d: %s", self.name, position.step, self.steps, headline)
             if self.job.observe:
-                self.job.observe(self.name, valid)
+                self.job.observe(self.name, len(history), valid)
         return not (
             history and schedule.patience and len(history) - 1 - history.index(self._best()) >= schedule.patience
         )

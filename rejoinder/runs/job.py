@@ -17,8 +17,8 @@ from rejoinder.runs.progress import progress
 Item = TypeVar("Item")
 T = TypeVar("T")
 Metrics = dict[str, float]
-Observer = Callable[[str, Metrics], None]
-"""Told of each validation, with the task's name. It may raise to stop the run, as Tune does."""
+Observer = Callable[[str, int, Metrics], None]
+"""Told of each validation, with the task's name and its number from 1. It may raise to stop the run, as Tune does."""
 
 WEIGHTS = "weights.safetensors"
 

@@ -14,21 +14,22 @@ _LAST = ("result.json", "summary.json")
 """Files that vouch for others, and so go up after them."""
 
 
+@contextmanager
+def reported(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ArrowException) as error:
+        raise RejoinderError(f"Cannot use {address}: {error}") from None
+
+
 class Mirror:
     def __init__(self, address: str) -> None:
         self.address = address
         self.folder = cache_home() / "mirrors" / hashlib.sha256(address.encode()).hexdigest()[:16]
-        with self._reported():
+        with reported(self.address):
             self.system, root = fs.FileSystem.from_uri(address)
         self.root = root.rstrip("/")
         self._sent: dict[str, tuple[int, int]] = {}
-
-    @contextmanager
-    def _reported(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ArrowException) as error:
-            raise RejoinderError(f"Cannot use {self.address}: {error}") from None
 
     def _local(self) -> dict[str, tuple[int, int]]:
         files = (file for file in self.folder.rglob("*") if file.is_file() and not file.name.startswith("."))
@@ -40,7 +41,7 @@ class Mirror:
         """The copy at the address is the run. Whatever an earlier attempt left here gives way to it."""
         for name in self._local():
             (self.folder / name).unlink()
-        with self._reported():
+        with reported(self.address):
             for entry in self.system.get_file_info(fs.FileSelector(self.root, recursive=True, allow_not_found=True)):
                 target = (self.folder / entry.path.removeprefix(self.root).lstrip("/")).resolve()
                 if entry.is_file and target.is_relative_to(self.folder.resolve()):
@@ -52,7 +53,7 @@ class Mirror:
         """An object store shows each file whole or not at all."""
         now = self._local()
         changed = [name for name, stamp in now.items() if self._sent.get(name) != stamp]
-        with self._reported():
+        with reported(self.address):
             for name in sorted(changed, key=lambda name: (name != "run.json", name.endswith(_LAST), name == _LAST[1])):
                 self._upload(name)
             for name in self._sent.keys() - now.keys():

@@ -1,0 +1,1 @@
+"""Rejoinder timed beside what a user could assemble, on the same weights, turns and threads."""

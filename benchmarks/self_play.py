@@ -1,0 +1,94 @@
+"""Self-play, in agent turns a second."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import fmean
+
+import torch
+
+from benchmarks.bench import Bench, Row, require
+from benchmarks.self_play_peers import PlainSelfPlay
+from rejoinder.actors.dialogue_workers import SENTENCE_ENCODER, Shape, Simulator
+from rejoinder.actors.sharing import SharedFolder
+from rejoinder.actors.weights import Version, under, weights_of, with_prefix
+from rejoinder.data.records import Message
+from rejoinder.policies.settings import AgentSettings, SelfPlaySettings
+from rejoinder.policies.vocabulary import Vocabulary, learn_vocabulary
+from rejoinder.recipes.catalogue import load_settings
+from rejoinder.recipes.exports import describe_export, find_export
+from rejoinder.recipes.pretrained import gather_sentence_encoder
+from rejoinder.recipes.weasul.data import opening
+from rejoinder.recipes.weasul.settings import WeaSuLSettings
+from rejoinder.runs.files import read_arrays, write_arrays
+from rejoinder.runs.job import WEIGHTS
+
+
+def _preset(name: str) -> WeaSuLSettings:
+    # Random weights never end a reply, so theirs are cut at a typical length, and their dialogues at two turns.
+    settings = load_settings(name, {"agent.reply_tokens": 16, "self_play.turns": 2})
+    assert isinstance(settings, WeaSuLSettings)
+    return settings
+
+
+def _random_agent(bench: Bench, preset: str) -> Path:
+    settings, folder = _preset(preset), bench.scratch / preset
+    if not folder.exists():
+        size = gather_sentence_encoder(settings.sentence_encoder, folder / SENTENCE_ENCODER)
+        learn_vocabulary((m.content for messages in bench.dialogues(20_000) for m in messages), settings.agent, folder)
+        torch.manual_seed(0)
+        shape = Shape(settings.agent, size, Vocabulary(folder).size)
+        agent, user = weights_of(shape.agent()), weights_of(shape.user())
+        write_arrays(
+            folder / WEIGHTS, with_prefix("agent", agent) | with_prefix("modules", agent) | with_prefix("user", user)
+        )
+        details = {
+            name: value
+            for name, value in settings.model_dump().items()
+            if name in ("agent", "self_play", "starters", "seed")
+        }
+        describe_export(folder, "weasul", **details, vector_size=size, vocabulary_size=shape.vocabulary_size)
+    return folder
+
+
+def agent_folder(bench: Bench) -> Path:
+    return find_export(bench.agent, "weasul")[0] if bench.agent else _random_agent(bench, "weasul-cpu")
+
+
+def _compare(bench: Bench, folder: Path, count: int, batched: bool) -> Iterator[Row]:
+    details, arrays = find_export(folder)[1], read_arrays(folder / WEIGHTS)[0]
+    shape = Shape(AgentSettings(**details["agent"]), details["vector_size"], details["vocabulary_size"])
+    settings, simulator = SelfPlaySettings(**details["self_play"]), Simulator(bench.seat(), SharedFolder(folder), shape)
+    simulator.use(simulator.agent, Version(under("agent", arrays), on_ray=False))
+    simulator.use(simulator.user, Version(under("user", arrays), on_ray=False))
+    play, peer = simulator.self_play, PlainSelfPlay(simulator.self_play, batched)
+    starters = [opening(messages)[-1].content for messages in bench.dialogues(count)]
+
+    def ours(texts: list[str], how: SelfPlaySettings, seed: int) -> list[list[str]]:
+        played = play([[Message("user", text)] for text in texts], how, seed)
+        return [[message.content for message in conversation.messages] for conversation in played]
+
+    # Samples differ with the source of randomness. Near zero temperature, both must hold the same conversations.
+    play.temperature = peer.temperature = 1e-5
+    first, second = (side(starters[:6], settings.plain(), 0) for side in (ours, peer))
+    require((same := fmean(a == b for a, b in zip(first, second, strict=True))) > 0.8, "greedy conversations")
+    play.temperature = peer.temperature = shape.settings.temperature
+
+    def rate(side: Callable[[list[str], SelfPlaySettings, int], list[list[str]]]) -> float:
+        turns: list[int] = []
+        seconds, _ = bench.time(
+            lambda: turns.append(sum(len(each) // 2 for each in side(starters, settings, len(turns))))
+        )
+        return fmean(turns) / seconds
+
+    rates = rate(ours), rate(peer)
+    yield {"way": "Rejoinder", "dialogues": count, "turns_per_second": rates[0]}
+    way = "a batched loop with caches" if batched else "one dialogue at a time"
+    yield {"way": way, "turns_per_second": rates[1], "same_when_greedy": same, "ratio": rates[0] / rates[1]}
+
+
+def self_play(bench: Bench) -> Iterator[Row]:
+    yield from _compare(bench, agent_folder(bench), _preset("weasul-cpu").overlap.chunk_size, batched=False)
+
+
+def self_play_paper(bench: Bench) -> Iterator[Row]:
+    yield from _compare(bench, _random_agent(bench, "weasul-paper"), 32, batched=True)

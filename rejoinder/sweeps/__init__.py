@@ -1,0 +1,1 @@
+"""Searches over a recipe's settings, on Ray Tune."""

@@ -1,0 +1,82 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import yaml
+from hypothesis import settings
+
+import rejoinder
+from tests import toys
+
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")  # No report; loopback only.
+settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+COMMAND = [sys.executable, "-m", "rejoinder"]
+
+
+class Toy(NamedTuple):
+    """A recipe's toy settings, and an undisturbed `--local` run of them."""
+
+    file: Path
+    settings: dict
+    run: Path
+
+    @property
+    def stages(self):
+        return json.loads((self.run / "summary.json").read_text())["stages"]
+
+    def train(self, out, changes=None, local=True, **options):
+        return rejoinder.train(self.file, changes, out=out, local=local, **options)
+
+
+def _toy(folder, make):
+    toy = Toy(folder / "settings.yaml", make(folder), folder / "run")
+    toy.file.write_text(yaml.safe_dump(toy.settings))
+    toy.train(toy.run)
+    return toy
+
+
+@pytest.fixture(scope="session")
+def semidqg(tmp_path_factory):
+    return _toy(tmp_path_factory.mktemp("semidqg"), toys.semidqg_settings)
+
+
+@pytest.fixture(scope="session")
+def weasul(tmp_path_factory):
+    return _toy(tmp_path_factory.mktemp("weasul"), toys.weasul_settings)
+
+
+@pytest.fixture(params=["semidqg", "weasul"])
+def toy(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def command(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+
+
+@pytest.fixture
+def s3_address(monkeypatch):
+    """An S3 server on loopback, with its own credentials, so that no client looks for any elsewhere."""
+    from moto.server import ThreadedMotoServer
+    from pyarrow import fs
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    endpoint = "{}:{}".format(*server.get_host_and_port())
+    for name, value in {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "EC2_METADATA_DISABLED": "true"}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    options = f"endpoint_override={endpoint}&scheme=http&region=us-east-1"
+    fs.FileSystem.from_uri(f"s3://runs?{options}&allow_bucket_creation=true")[0].create_dir("runs")
+    yield f"s3://runs/out?{options}"
+    server.stop()

@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from rejoinder.cli import app
+from rejoinder.recipes.catalogue import load_settings
+from tests import toys
+from tests.conftest import COMMAND, command
+
+
+def lines(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_query(semidqg, tmp_path):
+    said = [
+        {"role": role, "content": "i like tea"} for role in ("system", "user", "assistant", "user", "assistant", "user")
+    ]
+    file = toys.write_chat(tmp_path / "a.jsonl", [said, said[1:2]])
+    found = lines("query", semidqg.run, file, "--top-k", 3)
+    assert [(line["dialogue"], line["turn"], len(line["queries"])) for line in found] == [(0, 1, 3), (0, 3, 3)]
+    assert [(line["dialogue"], line["turn"]) for line in lines("query", semidqg.run, file, "--next")] == [
+        (0, 5),
+        (1, 1),
+    ]
+
+
+def test_query_answers_a_live_pipe_line_by_line(semidqg):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*COMMAND, "query", str(semidqg.run), "-", "--next"], **pipes) as process:
+        for alias, topic in (("rooks", "chess"), ("hoots", "owls")):
+            print(
+                json.dumps({"messages": [{"role": "user", "content": f"i like {alias}"}]}),
+                file=process.stdin,
+                flush=True,
+            )
+            assert json.loads(process.stdout.readline())["queries"] == [topic]
+    assert process.returncode == 0
+
+
+def test_simulate_writes_the_chat_format(weasul, tmp_path):
+    found = lines("simulate", weasul.run, weasul.settings["data.test"], "--num-dialogues", 20)
+    assert set(found[0]["messages"][1]["scores"]) == {"relevance", "coherence", "flow"}
+    file = toys.write_chat(tmp_path / "a.jsonl", [line["messages"] for line in found])
+    assert lines("data", "stats", file, "--json")[0]["dialogues"] == 20
+
+
+def test_evaluate(toy):
+    (found,) = lines("evaluate", toy.run, toy.settings["data.test"], "--json")
+    assert found == pytest.approx(list(toy.stages.values())[-1]["test"], rel=1e-4)
+
+
+def test_the_list_of_settings_is_a_settings_file(tmp_path):
+    (tmp_path / "a.yaml").write_text(CliRunner().invoke(app, ["settings", "weasul-demo", "seed=3"]).stdout)
+    assert load_settings(str(tmp_path / "a.yaml"), {}) == load_settings("weasul-demo", {"seed": 3})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train semidqg-cpu --out run", "data.train=FILE"),
+        ("train semidqg-demo data.train=missing.jsonl --out run", "missing.jsonl: no such file"),
+        ("train semidqg-demo data.valid=sample:chat_valid --out run", 'no assistant turn with a "query"'),
+        ("train weasul-demo sead=1 --out run", "Did you mean seed"),
+        ("query . sample:chat_valid", "not a model"),
+    ],
+)
+def test_a_mistake_gets_a_few_lines(arguments, message, tmp_path):
+    result = command(*arguments.split(), cwd=tmp_path)
+    assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (1, "", [])
+    assert message in result.stderr and len(result.stderr.splitlines()) <= 3
+
+
+def test_checking_input_imports_nothing_heavy():
+    modules = "rejoinder.cli, rejoinder.recipes.training, rejoinder.recipes.weasul.data, rejoinder.sweeps.settings"
+    code = f"import sys, {modules}; print(sorted({{'torch', 'ray', 'transformers'}} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

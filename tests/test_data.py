@@ -1,0 +1,139 @@
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rejoinder import RejoinderError
+from rejoinder.data.formats import parse_chat
+from rejoinder.data.reading import chunks_as_they_come, draw, read_dialogues, read_labelled, read_unlabelled
+from rejoinder.data.records import Message
+from rejoinder.data.stats import count
+from rejoinder.data.words import words
+from rejoinder.recipes.weasul.data import opening, read_conversations
+
+CHAT = {
+    "messages": [
+        {"role": "system", "content": "I keep bees.\nI swim."},
+        {"role": "assistant", "content": "Café?", "query": ["café", "coffee"]},
+        {"role": "user", "content": "Tea."},
+        {"role": "assistant", "content": "Green tea is unoxidised."},
+    ]
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content):
+        (tmp_path / "data").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(tmp_path / "data")
+
+    return write
+
+
+def kilt(name, history, answer, title):
+    return json.dumps({"id": name, "input": history, "output": [{"answer": answer, "provenance": [{"title": title}]}]})
+
+
+def test_chat(write):
+    (dialogue,) = read_dialogues(write(json.dumps(CHAT)))
+    first, second = dialogue.turns()
+    assert (first.context, first.history(), first.queries) == ("I keep bees. I swim.", (), ("café", "coffee"))
+    assert (second.position, second.response, second.queries) == (2, "Green tea is unoxidised.", ())
+    assert count([dialogue]) == {"dialogues": 1, "utterances": 3, "turns": 2, "queries": 1}
+
+
+def test_kilt_counts_roles_back_and_joins_rows_by_id(write):
+    file = write(
+        "\n".join([kilt("a_b_0", "one\ntwo", "three", "T"), kilt("a_b_1", "one\ntwo\nthree\nfour", "five", "U")])
+    )
+    first, second = read_labelled(file)
+    assert [message.role for message in first.history()] == ["assistant", "user"]
+    assert (second.dialogue, second.response, second.queries) == ("a_b", "five", ("U",))
+    assert count(read_dialogues(file)) == {"dialogues": 1, "utterances": 5, "turns": 2, "queries": 2}
+    assert [len(messages) for messages in read_conversations(file)] == [5]
+
+
+def test_dailydialog(write):
+    (dialogue,) = read_dialogues(write("I ’ m late . __eou__ Run ! __eou__\n"))
+    assert dialogue.messages == (Message("user", "I'm late ."), Message("assistant", "Run !"))
+
+
+def test_a_file_saved_on_windows_reads_the_same(write):
+    line = json.dumps(CHAT, ensure_ascii=False)
+    clean = list(read_dialogues(write(f"{line}\n{line}\n")))
+    assert list(read_dialogues(write(f"\ufeff{line}\r\n\r\n{line}\r\n\r\n"))) == clean
+
+
+@pytest.mark.parametrize(
+    ("second_line", "cause"),
+    [
+        (b'{"messages": [', "not valid JSON"),
+        (b'{"messages": [{"role": "bot", "content": "x"}]}', "'bot'"),
+        (b'{"messages": [{"role": "user"}]}', '"content" of message 1'),
+        (b'{"messages": [{"role": "user", "content": "x", "query": "y"}]}', "assistant's reply"),
+        (b'{"messages": [{"role": "user", "content": "caf\xe9"}]}', "UTF-8"),
+        (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', "UTF-8"),
+        (b"[" * 100_000, "nested too deeply"),
+    ],
+)
+def test_a_bad_record_is_named_by_line_and_cause(write, second_line, cause):
+    with pytest.raises(RejoinderError, match="line 2") as caught:
+        list(read_dialogues(write(json.dumps(CHAT).encode() + b"\n" + second_line)))
+    assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize(("content", "cause"), [("", "no dialogues"), ("hello", "unknown format")])
+def test_a_file_that_is_not_data(write, content, cause):
+    with pytest.raises(RejoinderError, match=cause):
+        list(read_dialogues(write(content)))
+
+
+def test_queries_in_unlabelled_data_are_never_read(write):
+    turns = read_unlabelled(write(json.dumps(CHAT)), budget=10, seed=0)
+    assert len(turns) == 2
+    assert all(message.queries is None for turn in turns for message in turn.messages)
+
+
+def test_a_budget_bounds_memory(write):
+    def peak(lines):
+        file = write((json.dumps(CHAT) + "\n") * lines)
+        tracemalloc.start()
+        read_unlabelled(file, budget=50, seed=0)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(5000) < 1.5 * peak(500)
+
+
+@given(st.integers(0, 200), st.integers(1, 50), st.integers())
+def test_a_smaller_budget_draws_a_prefix(size, budget, seed):
+    sample = draw(iter(range(size)), budget + 5, seed)
+    assert len(set(sample)) == min(size, budget + 5)
+    assert draw(iter(range(size)), budget, seed) == sample[:budget]
+
+
+@given(st.lists(st.tuples(st.sampled_from(["user", "assistant"]), st.text())))
+def test_any_text_is_kept_but_for_its_spacing(pairs):
+    line = json.dumps({"messages": [{"role": role, "content": text} for role, text in pairs]})
+    messages = parse_chat(line, 0).messages
+    assert [(m.role, m.content.split()) for m in messages] == [(role, text.split()) for role, text in pairs]
+    assert not (start := opening(messages)) or start[-1].role == "user"
+
+
+def test_chunks_from_a_pipe_keep_order_and_pass_errors_on():
+    def items():
+        yield from range(20)
+        raise RejoinderError("line 21")
+
+    seen = []
+    with pytest.raises(RejoinderError, match="line 21"):
+        for chunk in chunks_as_they_come(items(), 3):
+            seen += chunk
+    assert seen == list(range(20))
+
+
+def test_words():
+    assert words("Café-au-lait, 2 cups! 北京大学") == ["café", "au", "lait", "2", "cups", "北", "京", "大", "学"]

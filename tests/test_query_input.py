@@ -1,0 +1,52 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rejoinder.data.records import Message, Turn
+from rejoinder.policies.query_input import QueryInput
+from rejoinder.policies.settings import InputSettings
+from tests import toys
+
+INPUT = QueryInput(
+    toys.word_tokenizer(toys.WORDS, "$A </s>"),
+    InputSettings(source_tokens=16, context_tokens=5, response_tokens=5, query_tokens=3),
+)
+
+
+def source(*texts, context="", with_response=False):
+    messages = tuple(Message(("assistant", "user")[(len(texts) - 1 - at) % 2], text) for at, text in enumerate(texts))
+    return INPUT.sources([Turn(0, len(texts) - 1, context, messages)], with_response)[0]
+
+
+def test_format():
+    assert source("Tea?", "jazz", context="Owls")[::2] == ("context: owls user: tea?", False)
+    assert source("Tea?", "jazz", with_response=True).text == "user: tea? response: jazz"
+
+
+def test_the_oldest_turns_go_first():
+    found = source("tea tea tea", "chess chess chess", "jazz jazz jazz", "snow snow snow", "")
+    assert found.text == "user: chess chess chess assistant: jazz jazz jazz user: snow snow snow"
+    assert found.truncated
+
+
+def test_a_long_newest_turn_keeps_its_end_and_a_long_response_its_start():
+    found = source("tea " * 500 + "rome", "jazz " + "owls " * 500, context="snow " * 50, with_response=True)
+    assert found.text == "context: snow snow snow user: " + "tea " * 7 + "rome response: jazz owls owls"
+
+
+def test_typed_special_tokens_stay_text():
+    assert source("tea </s> jazz", "").tokens.count(INPUT.end) == 1
+
+
+@pytest.mark.parametrize(("query", "length"), [("tea", 2), ("tea jazz owls rome", 3)])
+def test_targets_always_end(query, length):
+    assert (len(INPUT.target(query)), INPUT.target(query)[-1]) == (length, INPUT.end)
+
+
+@given(st.lists(st.text("ab é,北", max_size=80), min_size=2, max_size=8), st.text("ab ", max_size=40))
+def test_budgets_hold_and_qp_never_sees_the_response(texts, context):
+    qp, ra = (source(*texts, context=context, with_response=flag) for flag in (False, True))
+    assert len(qp.tokens) <= 16
+    assert len(ra.tokens) <= 21
+    assert ra.text.startswith(qp.text)
+    assert qp == source(*texts[:-1], "another response", context=context)

@@ -1,0 +1,135 @@
+"""Expected values are worked out by hand, or from plain transformers."""
+
+import copy
+import math
+
+import pytest
+import torch
+
+from rejoinder.actors.query_workers import Sampled
+from rejoinder.actors.update import accumulate
+from rejoinder.data.records import Message, Turn
+from rejoinder.policies.interface import Candidate
+from rejoinder.policies.losses import reinforce_weights
+from rejoinder.policies.query_producer import QueryProducer
+from rejoinder.policies.settings import InputSettings
+from rejoinder.recipes.semidqg import objectives
+from rejoinder.recipes.semidqg.evaluation import query_metrics
+from rejoinder.recipes.semidqg.settings import ReinforceSettings
+from rejoinder.rewards import similarity
+from rejoinder.rewards.ra_scorer import RaScorer, rank_rewards
+from rejoinder.rewards.settings import QueryRewardSettings
+from tests import toys
+
+TOKENIZER = toys.word_tokenizer(toys.WORDS, "$A </s>")
+PLAIN = toys.tiny_t5(dropout_rate=0.0)
+
+
+def turn(history, response, query):
+    return Turn(0, 1, "", (Message("user", history), Message("assistant", response, (query,))))
+
+
+TURNS = [turn("i like tea", "tea is great", "tea"), turn("so well hello jazz now", "owls", "jazz snow rome")]
+
+
+def logprob(source, query):
+    inputs, labels = (TOKENIZER(text, return_tensors="pt").input_ids for text in (source, query))
+    return -PLAIN(inputs, labels=labels).loss.item() * labels.shape[1]
+
+
+@pytest.fixture
+def producer():
+    return QueryProducer(copy.deepcopy(PLAIN), TOKENIZER, InputSettings())
+
+
+def loss_of(updates, producer, max_tokens=1000, **share):
+    (update,) = updates
+    return accumulate(producer, update.terms, max_tokens, "fp32", seed=0, **share)["loss"].item()
+
+
+@pytest.mark.parametrize("with_response", [False, True])
+def test_eq_1_is_cross_entropy_for_each_token(producer, with_response):
+    sources = [f"user: {t.messages[0].content}" + f" response: {t.response}" * with_response for t in TURNS]
+    expected = -(logprob(sources[0], "tea") + logprob(sources[1], "jazz snow rome")) / (2 + 4)
+    updates = objectives.supervised(TURNS, with_response, 0.0, {"producer": producer})
+    assert loss_of(updates, producer) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_gradient_is_the_same_however_the_batch_is_cut(producer):
+    def gradient(max_tokens, **share):
+        loss_of(
+            objectives.supervised(TURNS * 2 + TURNS[:1], False, 0.0, {"producer": producer}),
+            producer,
+            max_tokens,
+            **share,
+        )
+        return torch.cat([parameter.grad.flatten() for parameter in producer.parameters()])
+
+    whole = gradient(1000)
+    torch.testing.assert_close(gradient(1), whole, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(sum(gradient(10, rank=rank, ranks=2) for rank in (0, 1)), whole, atol=1e-5, rtol=1e-4)
+
+
+def test_eq_2_takes_the_best_of_qps_queries():
+    f1 = similarity.by_words(similarity.unigram_f1)
+    scores = similarity.selection_scores(
+        ["Ireland", "javelin throw", ""], [["atlantic", "ireland"], ["a b throw"], [""]], f1
+    )
+    assert scores == pytest.approx([1, 2 * (1 / 2 * 1 / 3) / (1 / 2 + 1 / 3), 0])
+
+
+def test_other_similarities():
+    assert similarity.rouge("a b c d", "a c b") == pytest.approx(2 * (2 / 4 * 2 / 3) / (2 / 4 + 2 / 3))
+    assert similarity.rouge("北京大学", "北京") == pytest.approx(2 / 3)
+    vectors = {"a": [1, 0], "b": [0.6, 0.8]}
+    cosine = similarity.by_vectors(lambda texts: torch.tensor([vectors[text] for text in texts]).numpy())
+    assert cosine([("a", "b"), ("b", "b")]) == [0.6, 1.0]
+
+
+def test_eq_3_to_5(producer):
+    queries = ["tea", "jazz snow", "tea owls"]
+    candidates = [Candidate(producer.input.target(query), 0.0, False, query) for query in queries]
+    sums = [logprob("user: i like tea response: tea is great", query) for query in queries]
+    means = [sums[0] / 2, sums[1] / 3, sums[2] / 3]
+
+    def rewards(**settings):
+        return RaScorer(producer, QueryRewardSettings(**settings))(TURNS[:1], [candidates])[0]
+
+    assert rewards(kind="probability") == pytest.approx(means, abs=1e-4)
+    assert rewards(kind="rank") == pytest.approx([1 / (1 + sorted(means, reverse=True).index(mean)) for mean in means])
+    with_bonus = [sums[0] + 2, sums[1], sums[2] + 1]
+    assert rewards(kind="probability", score="sum", response_bonus=2) == pytest.approx(with_bonus, abs=1e-4)
+    assert rank_rewards([-3, -1, -2, -4], power=0.5) == pytest.approx([3**-0.5, 1, 2**-0.5, 0.5])
+    assert Candidate((7, 8, 1), -6.0, False).mean_logprob == -2
+
+
+@pytest.mark.parametrize(
+    ("uniform", "expected"),
+    [(0.1, [0.4, 0, 0]), (0.6, [0, -0.1, 0]), (0.99, [0, 0, -0.3]), (None, [0.5 * 0.29, 0.3 * -0.21, 0.2 * -0.41])],
+)
+def test_eq_6_weights(uniform, expected):
+    """The policy is (0.5, 0.3, 0.2). The rewards' mean is 0.6, and their expectation 0.71."""
+    mean_logprobs = torch.tensor([math.log(p) - 4 for p in (0.5, 0.3, 0.2)])
+    assert reinforce_weights(mean_logprobs, torch.tensor([1, 0.5, 0.3]), uniform).tolist() == pytest.approx(
+        expected, abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("divide", [False, True])
+def test_eq_6_loss(producer, divide):
+    good, bad = (producer.input.target(query) for query in ("tea", "jazz snow"))
+    candidates = [Candidate(good, -2.0, False), Candidate(bad, -3.0, False)]
+    sampled = [Sampled(producer.input.sources(TURNS)[0].tokens, False, candidates, [1.0, 0.5])]
+    settings = ReinforceSettings(update="expectation", divide_by_length=divide)
+    a, b = logprob("user: i like tea", "tea"), logprob("user: i like tea", "jazz snow")
+    expected = -0.5 * 0.25 * (a / 2 - b / 3 if divide else a - b)
+    updates = objectives.reinforce(sampled, settings, 0, {"producer": producer})
+    assert loss_of(updates, producer) == pytest.approx(expected, abs=1e-4)
+
+
+def test_metrics():
+    metrics = query_metrics(["Free Jazz music", "owls"], [["free jazz", "blues"], ["rome"]])
+    assert metrics == pytest.approx(
+        {"f1": 40, "bleu1": 50, "bleu2": 50, "rouge1": 40, "rouge2": 100 / 3, "rougeL": 40}, abs=1e-6
+    )
+    assert query_metrics(["北京大学"], [["北京"]])["bleu1"] == pytest.approx(50)

@@ -1,0 +1,237 @@
+"""Expected values are worked out by hand."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import tensor
+
+from rejoinder.actors.dialogue_workers import Shape
+from rejoinder.actors.update import accumulate
+from rejoinder.policies.ewc import Ewc
+from rejoinder.policies.history import Corpus, History
+from rejoinder.policies.losses import policy_gradient
+from rejoinder.policies.self_play import AgentTurn, Conversation, Reply
+from rejoinder.policies.settings import AgentSettings
+from rejoinder.recipes.catalogue import load_settings
+from rejoinder.recipes.weasul import objectives
+from rejoinder.recipes.weasul.evaluation import bleu4, distinct
+from rejoinder.rewards import quality
+from rejoinder.rewards.estimator import HIGH, LOW, VERY_HIGH, Estimator, Transitions, categorise, estimator_loss
+from rejoinder.rewards.grading import Rollouts, simulated_transitions
+from rejoinder.rewards.negatives import Contrast, contrasts, garble
+from rejoinder.rewards.returns import advantages
+from rejoinder.rewards.settings import QualitySettings, ReturnSettings
+
+RNG = np.random.default_rng(0)
+VECTORS = torch.nn.functional.normalize(tensor(RNG.normal(size=(9, 8)), dtype=torch.float32)).numpy()
+CORPUS = Corpus(
+    dialogue_ends=np.array([4, 9]),
+    vectors=VECTORS,
+    speakers=np.array([0, 1, 0, 1, 0, 1, 0, 1, 0]),
+    word_counts=np.ones(9, int),
+    token_ends=np.arange(2, 19, 2),
+    tokens=np.array([[5 + at, 1] for at in range(9)]).ravel(),
+    garbled=-VECTORS,
+)
+
+
+def logit(p):
+    return math.log(p / (1 - p))
+
+
+def stretch(count):
+    return History(VECTORS[:count], np.arange(count) % 2, count % 2)
+
+
+@pytest.fixture
+def agent():
+    torch.manual_seed(0)
+    return Shape(AgentSettings(width=16, heads=2, window=5, dropout=0), 8, 20).agent().eval()
+
+
+def test_eq_1_relevance():
+    loss = quality.relevance_loss(tensor([logit(0.9)]), tensor([logit(0.2)]))
+    assert loss.item() == pytest.approx(-math.log(0.9) - math.log(0.8))
+
+
+def test_eq_2_and_3_coherence_with_a_none_slot():
+    logits = tensor([[math.log(3), math.log(4)], [math.log(3), -math.inf]])
+    assert quality.coherence_loss(logits, tensor([2, 0])).item() == pytest.approx(-math.log(4 / 8) - math.log(1 / 4))
+
+
+def test_eq_4_flow():
+    assert quality.flow_loss(tensor([0.9, 0.5]), tensor([0.1, 0.3]), 0.54).item() == pytest.approx(0 + 0.34)
+
+
+def test_the_modules_read_the_right_slots(agent):
+    rows, _ = agent.policy.encode([stretch(4)], marked=[1])
+    expected = [agent.relevance(rows[:1]), -agent.coherence(rows[4:]), torch.cosine_similarity(rows[4], rows[2], dim=0)]
+    first_turn, later = agent.logits([stretch(2), stretch(4)])
+    assert later.tolist() == pytest.approx([value.item() for value in expected], abs=1e-5)
+    assert np.isnan(first_turn).tolist() == [False, False, True]
+
+
+def test_eq_5_to_7_joint_loss(agent):
+    settings = load_settings("weasul-cpu", {"quality.weight": 0.3, "agent.window": 5})
+    terms = objectives._joint(agent, CORPUS, [0], settings, seed=0)
+    losses = accumulate(agent, terms, 1000, "fp32", 0)
+    replies = sum(agent.policy.score([stretch(at)], [[(5 + at, 1)]]).item() for at in range(4))
+    assert losses["reply_loss"].item() == pytest.approx(-replies / 8, abs=1e-5)
+    for name in quality.MODULES:
+        each = [agent.quality_losses([pair], 0.54)[name].item() for pair in terms[1].items]
+        assert losses[f"{name}_loss"].item() == pytest.approx(0.3 * sum(each) / 3, abs=1e-5)
+
+
+def test_negatives_change_only_what_they_say():
+    pairs = contrasts([stretch(5)] * 300, CORPUS._replace(vectors=2 * VECTORS), True, np.random.default_rng(0))
+    kinds = set()
+    for real, corrupt, right, replaced in pairs:
+        ages = 5 - np.flatnonzero((real.vectors != corrupt.vectors).any(1))
+        assert (
+            ages.tolist() == [replaced] if replaced else len(ages) and ((ages <= right).all() or (ages > right).all())
+        )
+        kinds.add(
+            "piece" if not replaced else "copy" if (corrupt.vectors[-replaced] == VECTORS).all(1).any() else "other"
+        )
+    assert kinds == {"piece", "copy", "other"}
+    assert isinstance(pairs[0], Contrast)
+    for text in garble(["a b c d e f g"] * 20 + ["too short"], 1.0, np.random.default_rng(0)):
+        assert text != "a b c d e f g"
+        assert all(pair in text for pair in ("a b", "c d", "e f", "g"))
+
+
+def test_calibration_recovers_the_log_odds():
+    """Unit Gaussians at 3 and at 1 have log-odds 2x − 4."""
+    real, corrupt = (np.random.default_rng(mean).normal(mean, 1, (20_000, 1)) for mean in (3, 1))
+    assert quality.fit_calibration(real, corrupt)[:, 0] == pytest.approx([2, -4], abs=0.15)
+
+
+def test_categories_go_by_the_lowest_score():
+    scores = [[0.9, 0.85, 0.81], [0.9, 0.7, 0.95], [0.99, 0.99, 0.59], [0.9, 0.9, math.nan], [0.9, 0.9, 0.9]]
+    logits = np.array([[logit(score) for score in row] for row in scores])
+    faulty = np.array([False] * 4 + [True])
+    assert categorise(logits, faulty, QualitySettings()).tolist() == [VERY_HIGH, HIGH, LOW, VERY_HIGH, LOW]
+
+
+def test_eq_8_to_10_estimator_loss():
+    rewards, categories = tensor([2.0, 1.0, -1.0, -3.0]), tensor([VERY_HIGH, HIGH, LOW, LOW])
+    log_z = math.log((math.exp(2) + math.exp(1) + (math.exp(-1) + math.exp(-3)) / 2) / 3)
+    expected = -(2 + 0.5 * 1 + 2) + 0.5 * log_z + 0.1 * (4 + 1 + 5) / 3
+    assert estimator_loss(rewards, categories, 0.1).item() == pytest.approx(expected, abs=1e-5)
+    assert estimator_loss(rewards + 100, categories, 0).item() == pytest.approx(
+        estimator_loss(rewards, categories, 0).item(), abs=1e-4
+    )
+    # Without High, the weights sum to zero and log Z drops out.
+    assert estimator_loss(rewards[[0, 2]], categories[[0, 2]], 0).item() == pytest.approx(-3)
+
+
+def test_the_estimator_orders_the_categories_and_stays_bounded():
+    torch.manual_seed(0)
+    categories = np.repeat([LOW, HIGH, VERY_HIGH], [40, 5, 15])
+    actions, zeros = VECTORS[categories], np.zeros((60, 3), np.float32)
+    batch, estimator = Transitions(zeros, actions, zeros, zeros, categories), Estimator(3, 8)
+    optimizer = torch.optim.Adam(estimator.parameters(), 1e-3)
+    for _ in range(150):
+        optimizer.zero_grad()
+        estimator_loss(estimator(batch, 0.9), tensor(categories), 0.5).backward()
+        optimizer.step()
+    low, high, very_high = estimator(batch, 0.9)[[0, 40, 45]].tolist()
+    assert -5 < low < high - 0.3 < very_high - 0.6 < 5
+
+
+def test_eq_14_shaping():
+    estimator, same = Estimator(3, 8), np.ones((2, 3), np.float32)
+    after, before = np.array([[0, 0, 0], [1, 2, math.nan]], "f"), np.array([[0, 0, 0], [4, 0, 1]], "f")
+    plain, shaped = estimator(Transitions(same, VECTORS[[0, 0]], after, before, np.zeros(2)), 0.9).tolist()
+    assert shaped - plain == pytest.approx(0.9 * math.tanh(0.3) - math.tanh(0.5), abs=1e-5)
+
+
+def rollouts(conversations, categories=None):
+    """Each reply is (f, log π, log π_ref, fault)."""
+    played = [
+        Conversation(
+            [],
+            stretch(1),
+            [AgentTurn(0, stretch(1), [Reply("", (1,), r[1], VECTORS[0], r[3]) for r in turn]) for turn in turns],
+        )
+        for turns in conversations
+    ]
+    flat = np.array([reply[:3] for turns in conversations for turn in turns for reply in turn], float)
+    return Rollouts(
+        played, Transitions(*[None] * 4, np.array(categories or [HIGH] * len(flat))), flat[:, 0], flat[:, 2]
+    )
+
+
+def test_eq_13_as_the_paper_has_it():
+    batch = rollouts([[[(1, -2, 0, None)], [(3, -4, 0, None)]], [[(5, -1, 0, "dull")]]])
+    settings = ReturnSettings(discount=0.5, entropy=1, kl=0, baseline=False)
+    assert advantages(batch, 5, settings).ravel().tolist() == [3 + 0.5 * 7, 7, 6]
+
+
+def test_the_kl_anchor():
+    settings = ReturnSettings(kl=0.1, baseline=False)
+    assert advantages(rollouts([[[(1, -2, -7, None)]]]), 1, settings).item() == pytest.approx(1 - 0.5)
+
+
+def test_ending_early_pays_only_by_its_cause():
+    """The rewards are already standard: ±1. Low's mean is −1 and the batch's is 0."""
+    batch = rollouts(
+        [[[(1, 0, 0, None)]], [[(-1, 0, 0, "dull")]], [[(1, 0, 0, None)], [(-1, 0, 0, None)]]], [HIGH, LOW, HIGH, LOW]
+    )
+    first_turns = np.array([1 + 0, -1 - 0.5 - 0.25, 1 - 0.5 + 0])
+    expected = [*(first_turns - first_turns.mean()), 0]
+    assert advantages(batch, 3, ReturnSettings(discount=0.5)).ravel() == pytest.approx(expected, abs=1e-5)
+
+
+def test_samples_are_measured_against_their_siblings():
+    batch = rollouts(
+        [[[(1, 0, 0, None), (1, 0, 0, None), (-1, 0, 0, "repeat"), (-1, 0, 0, None)]]], [HIGH, HIGH, LOW, LOW]
+    )
+    returns = np.array([1, -1 - 0.5, -1])
+    assert advantages(batch, 2, ReturnSettings(discount=0.5))[0, 1:] == pytest.approx(
+        returns - returns.mean(), abs=1e-5
+    )
+
+
+def test_eq_12_gradient_with_a_clipped_ratio():
+    logprobs = tensor([-1.0, -1.0, -1.0], requires_grad=True)
+    policy_gradient(logprobs, tensor([-1.0, -1 + math.log(2), -9]), tensor([3.0, 3.0, -1.0]), max_ratio=2).backward()
+    assert logprobs.grad.tolist() == pytest.approx([-3, -1.5, 2])
+
+
+def test_ewc():
+    model = torch.nn.Linear(2, 1, bias=False)
+    ewc = Ewc(model)
+    assert ewc.penalty(model, 0.4).item() == 0
+    ewc.consolidate(model, (model(tensor(x))[0] for x in ([1.0, 2.0], [3.0, 0.0])))
+    model.weight.data += tensor([1.0, 3.0])
+    assert ewc.penalty(model, 0.4).item() == pytest.approx(0.2 * (5 * 1 + 2 * 9))
+
+
+def test_later_turns_change_no_grade(agent):
+    turns = [AgentTurn(at, stretch(at), [Reply("", (1,), 0, VECTORS[at], None)]) for at in (1, 3, 5)]
+    short, long = (
+        simulated_transitions(agent, [Conversation([], stretch(6), turns[:n])], QualitySettings()) for n in (2, 3)
+    )
+    np.testing.assert_allclose(long.logits[:2], short.logits, atol=1e-5)
+    np.testing.assert_allclose(long.previous_logits, [[0, 0, 0], *long.logits[:2]])
+
+
+def test_speakers_survive_the_window(agent):
+    whole, seen = stretch(8), stretch(8).last(5)
+    swapped = History(seen.vectors, 1 - seen.speakers, 1 - seen.next_speaker)
+    a, b, c = agent.states([whole, seen, swapped])
+    np.testing.assert_allclose(a, b, atol=1e-6)
+    assert not np.allclose(a, c, atol=1e-3)
+
+
+def test_the_user_learns_its_end_signal_where_the_assistant_spoke_last():
+    ends = [each for each in CORPUS.examples([0, 1], [0], window=5, endings=True) if each.reply == (1,)]
+    assert [(each.dialogue, len(each.history.speakers)) for each in ends] == [(0, 4)]
+
+
+def test_metrics():
+    assert (distinct(["a b a", "a b"], 1), distinct(["a b a", "a b"], 2)) == pytest.approx((40, 200 / 3))
+    assert bleu4(["a b c d e", "x"], ["a b c d f", "y"]) == pytest.approx(50 * (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25)

@@ -1,0 +1,142 @@
+"""Tiny models and tasks that train in seconds and download nothing."""
+
+import json
+import random
+
+import torch
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from transformers import BertConfig, BertModel, PreTrainedTokenizerFast, T5Config, T5ForConditionalGeneration
+
+TOPICS = ["tea", "chess", "jazz", "snow", "owls", "rome"]
+ALIASES = ["leaves", "rooks", "saxophones", "sledges", "hoots", "forums"]
+FILLER = ["so", "well", "today", "hello", "friend", "now"]
+WORDS = [*TOPICS, *ALIASES, *FILLER, *"i like that is great tell me about user assistant context response :".split()]  # noqa: SIM905
+
+
+def word_tokenizer(words, template):
+    vocabulary = {word: index for index, word in enumerate(["<pad>", "</s>", "<unk>", "<s>", *words])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece(cleanup=False)
+    tokenizer.post_processor = processors.TemplateProcessing(template, special_tokens=[("</s>", 1), ("<s>", 3)])
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>", eos_token="</s>", unk_token="<unk>")
+
+
+def tiny_t5(vocabulary_size=4 + len(WORDS), **changes):  # noqa: B008
+    torch.manual_seed(0)
+    shape = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0}
+    return T5ForConditionalGeneration(T5Config(vocab_size=vocabulary_size, **shape | changes)).eval()
+
+
+def write_chat(path, dialogues):
+    path.write_text("".join(json.dumps({"messages": messages}) + "\n" for messages in dialogues))
+    return str(path)
+
+
+def _query_dialogue(rng, in_domain, labelled):
+    """Out of the labelled domain the user names a topic by an alias, which only the response explains."""
+    topic = rng.randrange(len(TOPICS))
+    mention = rng.choice([TOPICS[topic], "that"]) if in_domain else ALIASES[topic]
+    opening = " ".join([*rng.sample(FILLER, rng.randrange(3)), "i like", mention])
+    reply = {"role": "assistant", "content": f"{TOPICS[topic]} is great"}
+    return [{"role": "user", "content": opening}, reply | ({"query": TOPICS[topic]} if labelled else {})]
+
+
+def semidqg_settings(folder):
+    tiny_t5(num_layers=1).save_pretrained(folder / "t5")
+    word_tokenizer(WORDS, "$A </s>").save_pretrained(folder / "t5")
+    rng = random.Random(0)
+    files = {
+        "train": (192, True, True),
+        "unlabeled": (192, False, False),
+        "valid": (48, False, True),
+        "test": (24, False, True),
+    }
+    data = {
+        f"data.{name}": write_chat(
+            folder / f"queries-{name}.jsonl", [_query_dialogue(rng, *kind) for _ in range(count)]
+        )
+        for name, (count, *kind) in files.items()
+    }
+    return data | {
+        "recipe": "semidqg",
+        "model": str(folder / "t5"),
+        "keep_better": False,
+        "input.query_tokens": 4,
+        "supervised.epochs": 8,
+        "supervised.learning_rate": 1e-2,
+        "pseudo_label.threshold": 0,
+        "pseudo_label.epochs": 3,
+        "pseudo_label.learning_rate": 5e-3,
+        "reinforce.epochs": 3,
+        "reinforce.candidates": 4,
+        "reinforce.search": "sample",
+        "overlap.chunk_size": 8,
+        "resources.threads": 1,
+        "resources.cache_gb": 0,
+    }
+
+
+def _small_talk(rng):
+    """The assistant keeps to the user's topic, and says something new each time."""
+    topic, remarks = rng.choice(TOPICS), rng.sample(FILLER, 3)
+    texts = []
+    for turn in range(rng.choice([2, 3])):
+        texts += [["i like {}", "tell me about {}", "that {} is great"][turn].format(topic), f"{topic} {remarks[turn]}"]
+    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+
+
+def tiny_sentence_encoder(folder):
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    model = BertModel(BertConfig(vocab_size=4 + len(WORDS), **shape))
+    torch.nn.init.normal_(model.embeddings.word_embeddings.weight[4:].data)
+    model.save_pretrained(folder)
+    word_tokenizer(WORDS, "<s> $A </s>").save_pretrained(folder)
+    return folder
+
+
+def weasul_settings(folder):
+    rng = random.Random(0)
+    data = {
+        f"data.{name}": write_chat(folder / f"chat-{name}.jsonl", [_small_talk(rng) for _ in range(count)])
+        for name, count in {"train": 160, "valid": 96, "test": 16}.items()
+    }
+    return data | {
+        "recipe": "weasul",
+        "sentence_encoder": str(tiny_sentence_encoder(folder / "sentences")),
+        "keep_better": False,
+        "agent.width": 32,
+        "agent.heads": 2,
+        "agent.encoder_layers": 1,
+        "agent.decoder_layers": 1,
+        "agent.vocabulary": 384,
+        "agent.reply_tokens": 6,
+        "agent.temperature": 1.0,
+        "self_play.turns": 3,
+        "self_play.candidates": 3,
+        "supervised.epochs": 12,
+        "supervised.learning_rate": 1e-2,
+        "user.epochs": 2,
+        "user.learning_rate": 5e-3,
+        "weak_supervision.epochs": 3,
+        "weak_supervision.batch_size": 16,
+        "weak_supervision.learning_rate": 2e-3,
+        "weak_supervision.estimator_warmup": 3,
+        "weak_supervision.perplexity_tolerance": 1.0,
+        "overlap.chunk_size": 8,
+        "resources.threads": 1,
+        "resources.cache_gb": 0,
+    }
+
+
+def final_weights(run):
+    (file,) = (run / "model").glob("*.safetensors")
+    return load_file(file)
+
+
+def same_weights(first, second):
+    a, b = final_weights(first), final_weights(second)
+    return a.keys() == b.keys() and all(a[name].tobytes() == b[name].tobytes() for name in a)

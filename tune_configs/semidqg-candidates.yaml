@@ -1,0 +1,11 @@
+# SemiDQG's Figure 3: N_c by reward type, with the paper's reward and update.
+preset: semidqg-cpu
+keep_better: false
+reinforce:
+  update: drawn
+  reward: {score: mean, response_bonus: 0}
+sweep:
+  metric: reinforce.valid.f1
+space:
+  reinforce.reward.kind: [probability, rank]
+  reinforce.candidates: [3, 5, 10, 15]
