@@ -105,7 +105,7 @@ def test_a_budget_bounds_memory(write):
         tracemalloc.stop()
         return most
 
-    assert peak(5000) < 1.5 * peak(500)
+    assert peak(15_000) < 1.5 * peak(5000)
 
 
 @given(st.integers(0, 200), st.integers(1, 50), st.integers())

@@ -34,12 +34,14 @@ SOURCES = random_rows([3, 40, 9, 38, 17, 2])
 
 
 def talkative_t5(**changes):
-    """Random weights whose outputs end at various lengths."""
+    """Briefly trained, so that its outputs end at various lengths."""
     model = toys.tiny_t5(VOCABULARY, **changes)
-    model.lm_head.weight = torch.nn.Parameter(torch.randn(VOCABULARY, 32))
-    with torch.no_grad():
-        hidden = model(torch.tensor([SOURCES[1]]), labels=torch.tensor([SOURCES[3]]), output_hidden_states=True)
-        model.lm_head.weight[1] = torch.nn.functional.normalize(hidden.decoder_hidden_states[-1][0].mean(0), dim=0) * 5
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    for _ in range(12):
+        for source, output in zip(SOURCES, random_rows([2, 14, 4, 7, 1, 5], seed=2), strict=True):
+            (-plain_logprob(model, source, output)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
     return model
 
 

@@ -42,9 +42,8 @@ def make_network(cleanup):
         if host == "laptop":
             shell(f"ip -n {name} link add lan type bridge")
         else:
-            shell(
-                f"ip -n {switch} link add {host} type veth peer lan netns {name}; ip -n {switch} link set {host} master lan up"
-            )
+            shell(f"ip -n {switch} link add {host} type veth peer name lan netns {name}")
+            shell(f"ip -n {switch} link set {host} master lan up")
         shell(f"ip -n {name} address add {ADDRESSES[host]}/24 dev lan; ip -n {name} link set lan up")
 
 
@@ -64,7 +63,8 @@ def start_host(host, work, cleanup):
     boot = f"""
         hostname {host}; mount --bind {home} {HOME}; mount --bind {sysconfig.get_path("purelib")} {HOME}/libraries
         mount --bind {HOME}/passwd /etc/passwd; mount --bind {HOME}/hosts /etc/hosts; cd {HOME}
-        for folder in {ROOT} /tmp /run /dev/shm; do mkdir -p $folder; mount -t tmpfs tmpfs $folder; done; mkdir /run/sshd
+        for folder in {ROOT} /tmp /run /dev/shm; do mkdir -p $folder; mount -t tmpfs tmpfs $folder; done
+        mkdir /run/sshd
         {shutil.which("sshd")} -D -f /dev/null -h {HOME}/host_key -o StrictModes=no -o UsePAM=yes \
             -o AuthorizedKeysFile={HOME}/authorized_keys -o PasswordAuthentication=no & wait
     """
