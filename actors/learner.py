@@ -78,7 +78,7 @@ class TextLearner(TorchLearner):
 
     def export(self) -> Arrays:
         """All that a checkpoint needs. RLlib's own are pickles."""
-        arrays = {}
+        arrays: Arrays = {}
         for name, model in self.parts.items():
             arrays |= with_prefix(f"weights/{name}", weights_of(model))
         for name in self.module.keys():  # noqa: SIM118

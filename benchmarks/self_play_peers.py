@@ -54,11 +54,11 @@ class PlainModel:
                     [1] * (count + 1),
                 )
             )
-        content, features, kinds, speakers, ages, mask = (
+        contents, likeness, kinds, speakers, ages, mask = (
             pad_sequence([torch.tensor(row) for row in column], batch_first=True).to(self.encoder.device)
             for column in zip(*rows, strict=True)
         )
-        inputs = self.project(content) + self.likeness(features) + self.encoder.embeddings.word_embeddings(kinds)
+        inputs = self.project(contents) + self.likeness(likeness) + self.encoder.embeddings.word_embeddings(kinds)
         output = self.encoder(inputs_embeds=inputs, token_type_ids=speakers, position_ids=ages, attention_mask=mask)
         return output.last_hidden_state, mask
 

@@ -28,7 +28,8 @@ class _Piece(NamedTuple):
 class QueryInput:
     """Writes `context: ... user: ... assistant: ...`, and for RA ` response: ...` after it.
 
-    The marks are words because T5's tokenizer drops newlines. QP and RA see the same history.
+    The marks are words because T5's tokenizer drops newlines. QP and RA see the same history. `context:` stands even
+    with nothing after it: a model that always saw the mark writes much worse queries without it.
     """
 
     def __init__(self, tokenizer: Any, settings: InputSettings) -> None:
@@ -51,7 +52,7 @@ class QueryInput:
         texts, truncated = [], []
         context_budget = min(self.settings.context_tokens, self.room // 2)
         for turn in turns:
-            head = [piece("context", turn.context, context_budget)] if turn.context and context_budget else []
+            head = [piece("context", turn.context, context_budget)] if context_budget else []
             budget = left = self.room - sum(part.size for part in head)
             history: list[_Piece] = []
             for message in reversed(turn.history(limit=self.room)):

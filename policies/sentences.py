@@ -12,6 +12,8 @@ from rejoinder.policies.batching import inference_batches
 from rejoinder.policies.kernels import accelerate, autocast, freeze
 from rejoinder.policies.layout import Layout
 
+_FIRST_POSITIONS = {"bert": 0, "roberta": 2, "xlm-roberta": 2}
+
 
 class SentenceEncoder:
     """Unit vectors. A mean-pooled BERT or RoBERTa, which most such models are, runs without padding."""
@@ -24,16 +26,12 @@ class SentenceEncoder:
         self.size: int = self.model.get_embedding_dimension()
         accelerate(self.model)
         freeze(self.model, precision)
-        bert, pooling, *rest = [getattr(self.model[0], "auto_model", None), *list(self.model)[1:], None]
-        kind = bert and bert.config.model_type
-        packed = (
-            kind in ("bert", "roberta", "xlm-roberta")
-            and getattr(pooling, "pooling_mode", None) == "mean"
-            and all(type(module).__name__ == "Normalize" for module in rest[:-1])
-            and not self.model.default_prompt_name
-        )
-        self.stack = bert_stack(bert) if packed else None
-        self.first_position = bert.config.pad_token_id + 1 if packed and kind != "bert" else 0
+        self.stack, self.first_position = None, 0
+        kinds = [type(module).__name__ for module in self.model]
+        if kinds in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+            bert, mean_pooled = self.model[0].auto_model, self.model[1].pooling_mode == "mean"
+            if bert.config.model_type in _FIRST_POSITIONS and mean_pooled and not self.model.default_prompt_name:
+                self.stack, self.first_position = bert_stack(bert), _FIRST_POSITIONS[bert.config.model_type]
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> np.ndarray:

@@ -15,7 +15,7 @@ class InputSettings(Settings):
     source_tokens: int = Field(256, ge=8)
     """Budget for the context and the history together. The oldest turns go first."""
     context_tokens: int = Field(48, ge=0)
-    """Budget for the context (the system message). It never takes more than half of `source_tokens`."""
+    """Budget for the context (the system message). At most half of `source_tokens`. 0 leaves it out."""
     response_tokens: int = Field(64, ge=4)
     """Budget for the response that RA sees, on top of `source_tokens`."""
     query_tokens: int = Field(64, ge=2)

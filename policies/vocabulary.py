@@ -44,4 +44,5 @@ class Vocabulary:
         return [" ".join(text.split()) for text in self.tokenizer.decode_batch(outputs)]
 
     def pieces(self) -> list[str]:
-        return [self.tokenizer.id_to_token(token) for token in range(self.size)]
+        ids = self.tokenizer.get_vocab()
+        return sorted(ids, key=ids.__getitem__)

@@ -1,5 +1,7 @@
 """The `rejoinder` command. Each command imports what it needs as it runs, after checking what it was given."""
 
+import atexit
+import gc
 import os
 import shlex
 import sys
@@ -190,6 +192,9 @@ def stats(file: DataFile, as_json: AsJson = False) -> None:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    # Importing torch makes a million objects that all live on. Scanning them is a quarter of the start-up time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (RejoinderError, PermissionError) as error:

@@ -20,12 +20,12 @@ def source(*texts, context="", with_response=False):
 
 def test_format():
     assert source("Tea?", "jazz", context="Owls")[::2] == ("context: owls user: tea?", False)
-    assert source("Tea?", "jazz", with_response=True).text == "user: tea? response: jazz"
+    assert source("Tea?", "jazz", with_response=True).text == "context: user: tea? response: jazz"
 
 
 def test_the_oldest_turns_go_first():
     found = source("tea tea tea", "chess chess chess", "jazz jazz jazz", "snow snow snow", "")
-    assert found.text == "user: chess chess chess assistant: jazz jazz jazz user: snow snow snow"
+    assert found.text == "context: assistant: jazz jazz jazz user: snow snow snow"
     assert found.truncated
 
 

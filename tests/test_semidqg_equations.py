@@ -49,7 +49,7 @@ def loss_of(updates, producer, max_tokens=1000, **share):
 
 @pytest.mark.parametrize("with_response", [False, True])
 def test_eq_1_is_cross_entropy_for_each_token(producer, with_response):
-    sources = [f"user: {t.messages[0].content}" + f" response: {t.response}" * with_response for t in TURNS]
+    sources = [f"context: user: {t.messages[0].content}" + f" response: {t.response}" * with_response for t in TURNS]
     expected = -(logprob(sources[0], "tea") + logprob(sources[1], "jazz snow rome")) / (2 + 4)
     updates = objectives.supervised(TURNS, with_response, 0.0, {"producer": producer})
     assert loss_of(updates, producer) == pytest.approx(expected, abs=1e-4)
@@ -89,7 +89,7 @@ def test_other_similarities():
 def test_eq_3_to_5(producer):
     queries = ["tea", "jazz snow", "tea owls"]
     candidates = [Candidate(producer.input.target(query), 0.0, False, query) for query in queries]
-    sums = [logprob("user: i like tea response: tea is great", query) for query in queries]
+    sums = [logprob("context: user: i like tea response: tea is great", query) for query in queries]
     means = [sums[0] / 2, sums[1] / 3, sums[2] / 3]
 
     def rewards(**settings):
@@ -121,7 +121,7 @@ def test_eq_6_loss(producer, divide):
     candidates = [Candidate(good, -2.0, False), Candidate(bad, -3.0, False)]
     sampled = [Sampled(producer.input.sources(TURNS)[0].tokens, False, candidates, [1.0, 0.5])]
     settings = ReinforceSettings(update="expectation", divide_by_length=divide)
-    a, b = logprob("user: i like tea", "tea"), logprob("user: i like tea", "jazz snow")
+    a, b = logprob("context: user: i like tea", "tea"), logprob("context: user: i like tea", "jazz snow")
     expected = -0.5 * 0.25 * (a / 2 - b / 3 if divide else a - b)
     updates = objectives.reinforce(sampled, settings, 0, {"producer": producer})
     assert loss_of(updates, producer) == pytest.approx(expected, abs=1e-4)

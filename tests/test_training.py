@@ -63,7 +63,9 @@ def test_keeping_nothing_is_said(semidqg, tmp_path, caplog, monkeypatch):
 def test_the_export_gives_the_same_queries_in_plain_transformers(semidqg):
     model, tokenizer = (kind.from_pretrained(semidqg.run / "model") for kind in (AutoModelForSeq2SeqLM, AutoTokenizer))
     turns, producer = read_labelled(semidqg.settings["data.test"]), rejoinder.QueryProducer.load(semidqg.run)
-    inputs = tokenizer([f"user: {turn.history()[0].content}" for turn in turns], padding=True, return_tensors="pt")
+    inputs = tokenizer(
+        [f"context: user: {turn.history()[0].content}" for turn in turns], padding=True, return_tensors="pt"
+    )
     expected = tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)
     assert producer.for_turns(turns) == [[query] for query in expected]
     assert producer.query([{"role": "user", "content": turns[0].history()[0].content}]) == expected[0]
