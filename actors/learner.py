@@ -1,5 +1,6 @@
 """The RLlib learner that both recipes train with."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -42,6 +43,7 @@ class TextLearner(TorchLearner):
     def _make_module(self) -> MultiRLModule:
         options = self.config.learner_config_dict
         prepare_process()
+        logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)  # RLlib warns of its own old names.
         torch.manual_seed(options["seed"])
         self.parts = {name: model.to(self._device).eval() for name, model in options["build"]().items()}
         self.initial = {name: Version(weights_of(model), on_ray=False) for name, model in self.parts.items()}

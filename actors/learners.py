@@ -1,12 +1,11 @@
 """The driver's handle on its learners: one in its own process, or an RLlib group of actors."""
 
-import logging
 import os
 import socket
 import tempfile
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,11 +41,15 @@ def _guarded(learner: TextLearner, call: Callable[[TextLearner], Any]) -> Any:
         return _Failure(error, traceback.format_exc())
 
 
-def _join_on_one_machine(store: Path, backend: str, world_rank: int, world_size: int, **_: Any) -> None:
+def _meet_in_a_file(store: Path) -> AbstractContextManager[Any]:
     """Ray has learners meet at a TCP store that listens on every interface. On one machine, a file does as well."""
-    loopback = socket.if_indextoname(1)
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-    dist.init_process_group(backend, init_method=store.as_uri(), rank=world_rank, world_size=world_size)
+
+    def join(backend: str, world_rank: int, world_size: int, **_: Any) -> None:
+        loopback = socket.if_indextoname(1)
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+        dist.init_process_group(backend, init_method=store.as_uri(), rank=world_rank, world_size=world_size)
+
+    return patch("ray.train.torch.config._setup_torch_process_group", join)
 
 
 class Learners:
@@ -63,9 +66,7 @@ class Learners:
             add_default_connectors_to_learner_pipeline=False,
         )
         self._scratch = tempfile.TemporaryDirectory(prefix="rejoinder-")
-        join = partial(_join_on_one_machine, Path(self._scratch.name) / "store")
-        logging.getLogger("ray.rllib").setLevel(logging.ERROR)  # It warns of its own use of its deprecated names.
-        with nullcontext() if cluster else patch("ray.train.torch.config._setup_torch_process_group", join):
+        with nullcontext() if cluster else _meet_in_a_file(Path(self._scratch.name) / "store"):
             try:
                 empty = MultiRLModuleSpec(rl_module_specs={})
                 self._group = LearnerGroup(config=config, module_spec=empty, placement_group=group)

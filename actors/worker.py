@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from rejoinder.actors.weights import Version, load_weights
-from rejoinder.policies.kernels import autocast, freeze, keep_freed_memory
+from rejoinder.policies.kernels import autocast, freeze, tune_memory
 
 
 class Seat(NamedTuple):
@@ -26,7 +26,7 @@ def prepare_process() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Each actor keeps to its own threads.
     logging.disable_progress_bar()
     logging.set_verbosity_error()
-    keep_freed_memory()
+    tune_memory()
 
 
 class Worker:

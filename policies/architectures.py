@@ -1,17 +1,17 @@
-"""Which layer of a Hugging Face T5 or BERT plays which part in a `Stack`."""
+"""Which layer of a Hugging Face T5 or BERT plays which part in a `Stack`. The model must be accelerated."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 from torch.nn import functional as F
 
-from rejoinder.policies.kernels import dropout
+from rejoinder.policies.kernels import ACTIVATIONS, dropout
 from rejoinder.policies.stack import Attention, Block, Layer, Stack
 
 
-def _activation(name: str, module: Layer) -> Layer:
-    # Transformers spells its tanh GELU out in eight operations.
-    return {"relu": F.relu_, "gelu_new": lambda x: F.gelu(x, approximate="tanh")}.get(name, module)
+def _activated(linear: Any, name: str, activation: Layer) -> Layer:
+    return partial(linear, then=name) if name in ACTIVATIONS else lambda x: activation(linear(x))
 
 
 def t5_stack(t5: Any) -> Stack:
@@ -26,11 +26,11 @@ def t5_stack(t5: Any) -> Stack:
 
     def block(layers: Any) -> Block:
         dense = layers[-1].DenseReluDense
-        act = _activation(config.dense_act_fn, dense.act)
+        first = _activated(dense.wi_0 if config.is_gated_act else dense.wi, config.dense_act_fn, dense.act)
         return Block(
             attention(layers[0].SelfAttention, layers[0]),
             attention(layers[1].EncDecAttention, layers[1]) if config.is_decoder else None,
-            (lambda x: act(dense.wi_0(x)) * dense.wi_1(x)) if config.is_gated_act else (lambda x: act(dense.wi(x))),
+            (lambda x: first(x) * dense.wi_1(x)) if config.is_gated_act else first,
             dense.wo,
             norm(layers[-1].layer_norm),
         )
@@ -58,11 +58,10 @@ def bert_stack(bert: Any) -> Stack:
         return Attention(layer.self.query, layer.self.key, layer.self.value, layer.output.dense, layer.output.LayerNorm)
 
     def block(layer: Any) -> Block:
-        act = _activation(config.hidden_act, layer.intermediate.intermediate_act_fn)
         return Block(
             attention(layer.attention),
             attention(layer.crossattention) if config.add_cross_attention else None,
-            lambda x: act(layer.intermediate.dense(x)),
+            _activated(layer.intermediate.dense, config.hidden_act, layer.intermediate.intermediate_act_fn),
             layer.output.dense,
             layer.output.LayerNorm,
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from rejoinder.policies.interface import Tokens
 from rejoinder.policies.kernels import pick_logprobs
@@ -87,15 +88,18 @@ class Steps:
         self.regroup(np.ones_like(sources.lengths))
 
     def regroup(self, rows_per_source: np.ndarray) -> None:
-        self.rows = Layout(rows_per_source, self.device, self.memory.layout.groups)
+        # oneDNN compiles a kernel for each number of rows, which takes longer than a step. Rounding up leaves few.
+        rows = int(rows_per_source.sum())
+        self.spare = -rows % (1 << max(0, rows.bit_length() - 4))
+        self.rows = Layout(rows_per_source, self.device, self.memory.layout.groups, self.spare)
 
     def logits(self, tokens: Tensor, parents: Tensor | None) -> Tensor:
         """Feed one token for each row. Row i continues the last step's row `parents[i]`, or row i without them."""
-        self.parents = parents
-        x = self.stack.embed(tokens, tokens.new_full((1,), self.position))
+        self.parents = None if parents is None else F.pad(parents, (0, self.spare))
+        x = self.stack.embed(F.pad(tokens, (0, self.spare)), tokens.new_full((1,), self.position))
         hidden = self.stack.run(x, self._attend, self.memory, self.rows)
         self.position += 1
-        return self.decoder.head(hidden)
+        return self.decoder.head(hidden)[: len(tokens)]
 
     def _attend(self, block: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         at = self.position

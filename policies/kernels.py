@@ -4,9 +4,10 @@ On x86, torch sends float products to MKL, which runs at under half of oneDNN's 
 """
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -17,6 +18,17 @@ _CPU = torch.cpu.get_capabilities()
 _ONEDNN = torch.backends.mkldnn.is_available() and bool(_CPU.get("avx2"))
 _MASK_BANK = 1 << 23
 _TILE = 1 << 18
+_SMALL_PRODUCT = 1 << 21
+"""Under this many multiplications, torch's own product is done before oneDNN has set up."""
+
+ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], str, str]] = {
+    "linear": (lambda x: x, "none", ""),
+    "relu": (F.relu_, "relu", ""),
+    "gelu": (F.gelu, "gelu", "none"),
+    "gelu_new": (partial(F.gelu, approximate="tanh"), "gelu", "tanh"),
+}
+"""By transformers' name: the function, and oneDNN's names for it as the last part of a product."""
+Kernel = Callable[[Tensor, str], Tensor]
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
@@ -33,8 +45,11 @@ def autocast(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=resolve_precision(precision, device) == "bf16")
 
 
-def keep_freed_memory() -> None:
+def tune_memory() -> None:
     """Stop glibc from returning each large tensor to the kernel, only to fault its pages in again next step."""
+    # At their default of 1,024 shapes, oneDNN's two caches hold 600 MB and fragment the heap by as much again.
+    for cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache_size, "256")
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
         libc = ctypes.CDLL(None)
@@ -42,8 +57,9 @@ def keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, 2**31 - 1)
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "linear") -> Tensor:
+    _, operation, variant = ACTIVATIONS[then]
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, operation, [], variant)
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -69,30 +85,29 @@ class FastLinear(nn.Linear):
 
     frozen: str | None = None
     """The precision that `freeze` promised, until the weights next change."""
-    kernel: Callable[[Tensor], Tensor] | None = None
+    kernel: Kernel | None = None
 
-    def forward(self, input: Tensor) -> Tensor:
-        if self.frozen and not torch.is_grad_enabled():
-            self.kernel = self.kernel or self._prepare()
-            return self.kernel(input)
-        if _ONEDNN and input.is_cpu and not torch.is_autocast_enabled("cpu"):
-            return _OneDnnLinear.apply(input, self.weight, self.bias)
-        return F.linear(input, self.weight, self.bias)
+    def forward(self, input: Tensor, then: str = "linear") -> Tensor:
+        """`then` names one of `ACTIVATIONS`."""
+        small = input.numel() * self.out_features < _SMALL_PRODUCT
+        if self.frozen and not torch.is_grad_enabled() and not (small and self.frozen == "fp32"):
+            if self.kernel is None:
+                self.kernel = self._prepare()
+            return self.kernel(input, then)
+        if _ONEDNN and input.is_cpu and not small and not torch.is_autocast_enabled("cpu"):
+            return ACTIVATIONS[then][0](_OneDnnLinear.apply(input, self.weight, self.bias))
+        return ACTIVATIONS[then][0](F.linear(input, self.weight, self.bias))
 
-    def _prepare(self) -> Callable[[Tensor], Tensor]:
+    def _prepare(self) -> Kernel:
         """Convert and lay out the weight once, rather than in every product."""
         if self.frozen == "int8":
             return _int8_kernel(self.weight, self.bias)
         dtype = torch.bfloat16 if self.frozen == "bf16" else torch.float32
         weight, bias = self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype)
-        if not (_ONEDNN and weight.is_cpu) or dtype == torch.bfloat16 != _native_dtype():
-            return lambda x: F.linear(x.to(dtype), weight, bias)
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
-        return lambda x: _product(x.to(dtype), packed, bias)
-
-
-def _native_dtype() -> torch.dtype:
-    return torch.bfloat16 if torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+        if _ONEDNN and weight.is_cpu and (self.frozen == "fp32" or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
+            return lambda x, then: _product(x.to(dtype), packed, bias, then)
+        return lambda x, then: ACTIVATIONS[then][0](F.linear(x.to(dtype), weight, bias))
 
 
 def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,14 +115,14 @@ def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
     return (rows / scale).round_().to(torch.int8), scale
 
 
-def _int8_kernel(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+def _int8_kernel(weight: Tensor, bias: Tensor | None) -> Kernel:
     """Weights have a scale for each output, and activations one for each row, so rows do not affect each other."""
     quantised, weight_scale = _quantise(weight)
 
-    def kernel(x: Tensor) -> Tensor:
+    def kernel(x: Tensor, then: str) -> Tensor:
         rows, scale = _quantise(x.reshape(-1, x.shape[-1]))
         out = torch._int_mm(rows, quantised.t()).float().mul_(scale).mul_(weight_scale.t())
-        return (out if bias is None else out.add_(bias)).view(*x.shape[:-1], -1)
+        return ACTIVATIONS[then][0](out if bias is None else out.add_(bias)).view(*x.shape[:-1], -1)
 
     return kernel
 

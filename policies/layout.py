@@ -25,9 +25,16 @@ class Layout:
     """Where the packed rows of some sequences go when they are padded in groups, and back."""
 
     def __init__(
-        self, lengths: Sequence[int] | np.ndarray, device: torch.device, groups: list[np.ndarray] | None = None
+        self,
+        lengths: Sequence[int] | np.ndarray,
+        device: torch.device,
+        groups: list[np.ndarray] | None = None,
+        spare: int = 0,
     ) -> None:
-        """Sequences that attend to those of another layout must be given its `groups`."""
+        """Sequences that attend to those of another layout must be given its `groups`.
+
+        `spare` rows follow the sequences' own. They belong to none, and hold nothing of use.
+        """
         self.lengths, self.device = np.asarray(lengths), device
         everyone = np.arange(len(self.lengths))
         # On a GPU, launching more kernels costs more than the padding.
@@ -46,7 +53,7 @@ class Layout:
         source = np.concatenate(rows)
         slots = np.flatnonzero(np.concatenate([real.ravel() for real in self._real]))
         self._to_padded = self.tensor(source)
-        self._to_packed = self.tensor(slots[np.argsort(source[slots])])
+        self._to_packed = self.tensor(np.concatenate([slots[np.argsort(source[slots])], np.zeros(spare, int)]))
 
     def read_by(self, lengths: Sequence[int]) -> "Layout":
         """Regrouped, so that the sequences of these lengths which attend to it need little padding either."""

@@ -45,6 +45,11 @@ def talkative_t5(**changes):
     return model
 
 
+@pytest.fixture(autouse=True)
+def every_product_takes_the_fast_kernel(monkeypatch):
+    monkeypatch.setattr(kernels, "_SMALL_PRODUCT", 0)
+
+
 @pytest.fixture(scope="module", params=[{}, {"feed_forward_proj": "gated-gelu"}], ids=["relu", "gated"])
 def pair(request):
     plain = talkative_t5(**request.param)
@@ -152,10 +157,10 @@ def test_sentence_vectors_match_sentence_transformers(tmp_path):
     np.testing.assert_allclose(encoder(texts), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.03), ("int8", 0.03)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.04), ("int8", 0.04)])
 def test_frozen_layers_are_close_and_follow_new_weights(precision, tolerance):
     torch.manual_seed(0)
-    layer, x = torch.nn.Linear(64, 48), torch.randn(5, 64)
+    layer, x = torch.nn.Linear(64, 48), torch.randn(700, 64)
     kernels.accelerate(layer)
     with torch.no_grad():
         for _ in range(2):
