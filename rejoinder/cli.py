@@ -195,6 +195,7 @@ def main() -> None:
     # Importing torch makes a million objects that all live on. Scanning them is a quarter of the start-up time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # Results are data files, in any locale.
     try:
         app()
     except (RejoinderError, PermissionError) as error:

@@ -64,6 +64,7 @@ def test_a_file_saved_on_windows_reads_the_same(write):
     line = json.dumps(CHAT, ensure_ascii=False)
     clean = list(read_dialogues(write(f"{line}\n{line}\n")))
     assert list(read_dialogues(write(f"\ufeff{line}\r\n\r\n{line}\r\n\r\n"))) == clean
+    assert list(read_dialogues(write(f"{line}\r{line.replace('user', 'User')}"))) == clean
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 # SemiDQG's Table 2: the similarity function. Each has its own scale, so α varies too.
 preset: semidqg-cpu
 keep_better: false
+pseudo_label: {train_ra: false}
 reinforce: {enabled: false}
 sweep:
   metric: pseudo_label.valid.f1

@@ -1,6 +1,7 @@
 # SemiDQG's Figure 2: α. Add data.train=, data.unlabeled= and data.valid=, and preset=semidqg-paper for its sizes.
 preset: semidqg-cpu
 keep_better: false
+pseudo_label: {train_ra: false}
 reinforce: {enabled: false}
 sweep:
   metric: pseudo_label.valid.f1

@@ -48,7 +48,8 @@ def _chat(entries: Any, number: int) -> Dialogue:
     for index, entry in enumerate(entries):
         if not isinstance(entry, dict):
             raise ValueError(f'message {index + 1} must be an object with "role" and "content"')
-        role, content = entry.get("role"), _text(entry.get("content"), f'"content" of message {index + 1}')
+        role = _text(entry.get("role"), f'"role" of message {index + 1}').lower()
+        content = _text(entry.get("content"), f'"content" of message {index + 1}')
         queries = _queries(entry.get("query"))
         if queries and role != "assistant":
             raise ValueError(f'message {index + 1} has a "query", which belongs on the assistant\'s reply')

@@ -33,11 +33,15 @@ def locate(source: str) -> Path:
 def read_dialogues(source: str) -> Iterator[Dialogue]:
     """Stream a file, or standard input for `-`. Dialogues without an id of their own are numbered from 0."""
     parse, count = None, 0
-    with open(0, "rb", closefd=False) if source == "-" else locate(source).open("rb") as file:
+    # Bytes that are not UTF-8 come through as surrogates, so that the error can name their line.
+    with open(
+        0 if source == "-" else locate(source), encoding="utf-8-sig", errors="surrogateescape", closefd=source != "-"
+    ) as file:
         for number, raw in enumerate(file, 1):
+            if not (line := raw.strip()):
+                continue
             try:
-                if not (line := raw.decode("utf-8-sig").strip()):
-                    continue
+                line.encode()
                 parse = parse or recognise(line)
                 dialogue = parse(line, count)
             except UnicodeError:

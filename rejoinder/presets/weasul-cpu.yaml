@@ -5,5 +5,5 @@ pool_precision: auto
 data: {dialogues: 30000}
 supervised: {epochs: 4, max_steps: 6000, learning_rate: 1.0e-3}
 user: {epochs: 0.5, max_steps: 500}
-weak_supervision: {max_steps: 200, validations: 5}
+weak_supervision: {max_steps: 120, validations: 4}
 overlap: {chunk_size: 32}

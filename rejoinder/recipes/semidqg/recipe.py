@@ -21,7 +21,9 @@ def train(job: Job, settings: SemiDqgSettings, data: Data) -> None:
         if settings.pseudo_label.enabled:
             pseudo, selection = steps.select_pseudo_labels(qp, ra)
             if pseudo.turns:
-                qp, ra = (steps.better(_learn_pseudo_labels(steps, model, pseudo), model) for model in (qp, ra))
+                qp = steps.better(_learn_pseudo_labels(steps, qp, pseudo), qp)
+                if settings.pseudo_label.train_ra:
+                    ra = steps.better(_learn_pseudo_labels(steps, ra, pseudo), ra)
             steps.report("pseudo_label", qp, ra, selection)
 
         # Stage 3: RA rewards QP's candidates.

@@ -19,6 +19,8 @@ class PseudoLabelSettings(Schedule):
     """Budget of unlabelled turns, drawn uniformly from the file."""
     scenario: Literal["cross_domain", "low_resource"] = "cross_domain"
     """`cross_domain` goes on from Stage 1. `low_resource` restarts on the pseudo labels, and ends on the real ones."""
+    train_ra: bool = True
+    """RA learns from the pseudo labels too. Only Stage 3 uses the result."""
     queries: PositiveInt = 1
     """N of Eq. 2: how many of QP's queries RA's is compared with."""
     similarity: Similarity = "f1"
