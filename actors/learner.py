@@ -45,6 +45,7 @@ class TextLearner(TorchLearner):
         prepare_process()
         logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)  # RLlib warns of its own old names.
         torch.manual_seed(options["seed"])
+        self._device: torch.device = self._device if self.config.num_learners else torch.device(options["device"])
         self.parts = {name: model.to(self._device).eval() for name, model in options["build"]().items()}
         self.initial = {name: Version(weights_of(model), on_ray=False) for name, model in self.parts.items()}
         self.precision, self.on_ray = options["precision"], options["on_ray"]

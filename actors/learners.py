@@ -60,9 +60,9 @@ class Learners:
         config = _Config().learners(
             num_learners=plan.learners if self.remote else 0,
             num_cpus_per_learner=demand.pop("CPU"),
-            num_gpus_per_learner=demand.pop("GPU", 0),
+            num_gpus_per_learner=demand.pop("GPU", 0) * self.remote,  # To find a GPU, RLlib would start Ray.
             custom_resources_per_learner=demand,
-            learner_config_dict=options,
+            learner_config_dict={**options, "device": plan.device},
             add_default_connectors_to_learner_pipeline=False,
         )
         self._scratch = tempfile.TemporaryDirectory(prefix="rejoinder-")

@@ -113,6 +113,9 @@ class RayPool(Pool):
             except ray.exceptions.GetTimeoutError:
                 if (seconds := seconds - 0.5) <= 0:
                     raise
+            except ray.exceptions.RayError:
+                if not self._closed.is_set():
+                    raise
         raise _Closed
 
     def _take(self) -> int:

@@ -37,7 +37,7 @@ def main(
     dialogues: Annotated[str, typer.Option(help="Conversations.")] = "sample:chat_train",
     device: str = "cpu",
     threads: int = 1,
-    repeats: Annotated[int, typer.Option(min=1, help="Each time is the median of up to this many.")] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="Each time is the best of up to this many.")] = 3,
     as_json: Annotated[bool, typer.Option("--json", help="A JSON line for each row.")] = False,
 ) -> None:
     if unknown := set(names or ()) - _BENCHMARKS.keys():

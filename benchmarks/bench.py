@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +14,7 @@ from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 from rejoinder.actors.worker import Seat, prepare_process
 from rejoinder.data.reading import draw, read_labelled
 from rejoinder.data.records import Turn
+from rejoinder.data.words import words
 from rejoinder.policies.query_producer import QueryProducer
 from rejoinder.policies.settings import InputSettings
 from rejoinder.recipes.exports import describe_export, find_export
@@ -28,6 +28,14 @@ _T5_SHAPES = {
     "random:t5-base": {"d_model": 768, "d_ff": 3072, "num_layers": 12, "num_heads": 12},
 }
 _SECONDS_FOR_REPEATS = 15
+
+
+def _word_tokenizer(turns: list[Turn], size: int) -> Any:
+    """Every id spells its own word, or the candidates of random weights would all be merged into one."""
+    seen = dict.fromkeys(word for turn in turns for message in turn.messages for word in words(message.content))
+    pieces = [*(f"▁{word}" for word in seen), *(f"▁<{number}>" for number in range(size))]
+    vocabulary = ["<pad>", "</s>", "<unk>", "▁", *"▁context ▁user ▁assistant ▁response : , . ? ! '".split(), *pieces]  # noqa: SIM905
+    return T5Tokenizer([(piece, -1.0) for piece in list(dict.fromkeys(vocabulary))[:size]], extra_ids=0)
 
 
 @dataclass
@@ -68,10 +76,7 @@ class Bench:
         if self.producer not in _T5_SHAPES:
             return find_export(self.producer, "semidqg")[0]
         folder, config = self.scratch / self.producer.partition(":")[2], T5Config(**_T5_SHAPES[self.producer])
-        texts = [message.content.lower() for turn in self.labelled for message in turn.messages]
-        tokenizer = T5Tokenizer(extra_ids=0).train_new_from_iterator(
-            [*texts, "context: user: assistant: response:"], 8000, show_progress=False
-        )
+        tokenizer = _word_tokenizer(self.labelled, config.vocab_size)
         torch.manual_seed(0)
         config.decoder_start_token_id = config.pad_token_id
         QueryProducer(T5ForConditionalGeneration(config), tokenizer, self.input).save(folder)
@@ -79,7 +84,7 @@ class Bench:
         return folder
 
     def time(self, work: Callable[[], T]) -> tuple[float, T]:
-        """The median of a few runs, or of one if it is long, and the last result."""
+        """The best of a few runs, or one run if it is long, and the last result."""
         seconds: list[float] = []
         while len(seconds) < self.repeats and sum(seconds) < _SECONDS_FOR_REPEATS:
             began = time.perf_counter()
@@ -87,7 +92,7 @@ class Bench:
             if self.device == "cuda":
                 torch.cuda.synchronize()
             seconds.append(time.perf_counter() - began)
-        return median(seconds), result
+        return min(seconds), result
 
 
 def require(condition: bool, what: str) -> None:

@@ -74,11 +74,8 @@ def _compare(bench: Bench, folder: Path, count: int, batched: bool) -> Iterator[
     play.temperature = peer.temperature = shape.settings.temperature
 
     def rate(side: Callable[[list[str], SelfPlaySettings, int], list[list[str]]]) -> float:
-        turns: list[int] = []
-        seconds, _ = bench.time(
-            lambda: turns.append(sum(len(each) // 2 for each in side(starters, settings, len(turns))))
-        )
-        return fmean(turns) / seconds
+        seconds, dialogues = bench.time(lambda: side(starters, settings, 0))
+        return sum(len(each) // 2 for each in dialogues) / seconds
 
     rates = rate(ours), rate(peer)
     yield {"way": "Rejoinder", "dialogues": count, "turns_per_second": rates[0]}

@@ -6,6 +6,7 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
+import ray
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import rejoinder
@@ -13,6 +14,10 @@ from rejoinder import RejoinderError
 from rejoinder.data.reading import read_labelled
 from rejoinder.recipes.weasul.data import read_conversations
 from tests import toys
+
+
+def test_local_starts_no_ray(toy):
+    assert not ray.is_initialized()
 
 
 def test_stages_1_and_2_learn(semidqg):

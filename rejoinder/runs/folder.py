@@ -1,6 +1,7 @@
 """A run's folder. Its work is a series of tasks, each of which is done once, resumed, or taken from the cache."""
 
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -54,7 +55,7 @@ class Run:
 
     def _check_same(self, record: dict[str, Any], settings: dict[str, Any]) -> None:
         check_format(record, self.folder)
-        if not any(path.is_file() for path in (self.folder / "stages").rglob("*.safetensors")):
+        if not ((self.folder / "summary.json").exists() or any(self.folder.rglob("*.safetensors"))):
             return  # Nothing was trained, so nothing can disagree: a first attempt that failed may be put right.
         # A setting that the run's release did not have is at its default.
         defaults = flatten(type(self.settings)().model_dump(mode="json"))
@@ -86,6 +87,8 @@ class Run:
                     result = compute(folder)
                     write_json(manifest, {"key": key, "seconds": round(time.monotonic() - began, 1), "result": result})
                     (folder / CHECKPOINT).unlink(missing_ok=True)
+                    for half_written in list(folder.rglob(f"*{PARTIAL}")):
+                        shutil.rmtree(half_written)
                     self.cache.store(key, folder)
             self.sync()
         record = read_json(manifest)
