@@ -3,7 +3,8 @@
 import json
 import logging
 import os
-from contextlib import nullcontext
+import sys
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,8 @@ def run_sweep(sweep: Sweep, out: str, address: str | None = None) -> list[Outcom
     _, digests = read_inputs(settings)
     with locked(storage.local) if storage.local else nullcontext():
         _adopt(sweep, digests, storage)
-        # Tune would save its state only now and then, and log each result in three formats.
-        os.environ.update(TUNE_GLOBAL_CHECKPOINT_S="2", TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
+        # Tune would save its state only now and then, and warn if told to do it more often.
+        os.environ.update(TUNE_GLOBAL_CHECKPOINT_S="2")
         os.environ.update(TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S="0")
         with connect(address) as cluster:
             capacity = ray_capacity(cluster)
@@ -49,7 +50,9 @@ def run_sweep(sweep: Sweep, out: str, address: str | None = None) -> list[Outcom
             trainable = tune.with_resources(
                 tune.with_parameters(run_trial, setup=setup), tune.PlacementGroupFactory(bundles)
             )
-            outcomes = _outcomes(_tuner(trainable, sweep, storage).fit(), sweep)
+            with redirect_stdout(sys.stderr):  # Tune's banner is not a result.
+                _tuner(trainable, sweep, storage).fit()
+            outcomes = _outcomes(sweep, storage)
         write_results(sweep, outcomes, storage)
     return outcomes
 
@@ -138,8 +141,10 @@ def _tuner(trainable: Any, sweep: Sweep, storage: Storage) -> tune.Tuner:
     )
 
 
-def _outcomes(grid: Any, sweep: Sweep) -> list[Outcome]:
-    trials = grid._experiment_analysis.trials
+def _outcomes(sweep: Sweep, storage: Storage) -> list[Outcome]:
+    """From Tune's saved state. In what `fit` returns, an interrupted trial looks like one that ended."""
+    saved = tune.ExperimentAnalysis(f"{storage.root}/{_TUNE_FOLDER}", storage_filesystem=storage.system)
+    trials = saved.trials
     if any(not trial.is_finished() for trial in trials) or (
         sweep.search.search != "grid" and len(trials) < sweep.search.trials
     ):
@@ -151,6 +156,8 @@ def _outcomes(grid: Any, sweep: Sweep) -> list[Outcome]:
         outcomes.append(Outcome(trial.trial_id, status, last.get("score"), trial.config))
     outcomes = ranked(outcomes, sweep.mode)
     if outcomes[0].status != "finished":
-        cause = next((getattr(error, "cause", error) for error in grid.errors), "all were stopped early")
+        cause = next(
+            (getattr(error, "cause", error) for error in tune.ResultGrid(saved).errors), "all were stopped early"
+        )
         raise RejoinderError(f"No trial finished: {cause}")
     return outcomes
