@@ -32,7 +32,8 @@ setup_commands:
 
 head_start_ray_commands:
   - ray stop
-  - RAY_USAGE_STATS_ENABLED=0 ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+  # Ray's newer autoscaler does not find the head of such a cluster, and so never starts a worker.
+  - RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_ENABLED=0 ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - RAY_USAGE_STATS_ENABLED=0 ray start --address=$RAY_HEAD_IP:6379

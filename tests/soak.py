@@ -95,7 +95,7 @@ def main(work, recipe="semidqg", seed="0"):
         read_json(next((work / run / "stages" / stage).glob("*/rollouts")).with_name("result.json"))
         for run in ("calm", "killed")
     )
-    assert calm["result"] == killed["result"] and toys.same_weights(work / "calm", work / "killed")
+    assert calm["result"] == killed["result"] and toys.same_run(work / "calm", work / "killed")
     print(f"After {KILLS} kills, the weights and all {VALIDATIONS} validations equal the undisturbed run's.")
 
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+import rejoinder
 from rejoinder.cli import app
 from rejoinder.recipes.catalogue import load_settings
 from tests import toys
@@ -31,15 +32,13 @@ def test_query(semidqg, tmp_path):
 
 
 def test_query_answers_a_live_pipe_line_by_line(semidqg):
+    producer = rejoinder.QueryProducer.load(semidqg.run)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*COMMAND, "query", str(semidqg.run), "-", "--next"], **pipes) as process:
-        for alias, topic in (("rooks", "chess"), ("hoots", "owls")):
-            print(
-                json.dumps({"messages": [{"role": "user", "content": f"i like {alias}"}]}),
-                file=process.stdin,
-                flush=True,
-            )
-            assert json.loads(process.stdout.readline())["queries"] == [topic]
+        for text in ("i like rooks", "i like hoots"):
+            messages = [{"role": "user", "content": text}]
+            print(json.dumps({"messages": messages}), file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["queries"] == [producer.query(messages)]
     assert process.returncode == 0
 
 

@@ -46,7 +46,7 @@ def test_resuming_mid_epoch_at_a_boundary_and_with_versions_in_flight(semidqg, t
             files.read_arrays(tmp_path / "run/stages" / task / "checkpoint.safetensors")[1]["position"]["step"] == step
         )
     assert semidqg.train(tmp_path / "run", overlap) == files.read_json(tmp_path / "whole/summary.json")
-    assert toys.same_weights(tmp_path / "run", tmp_path / "whole")
+    assert toys.same_run(tmp_path / "run", tmp_path / "whole")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(semidqg, tmp_path, monkeypatch):
@@ -64,7 +64,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(semidqg, tmp_path, monkeyp
         semidqg.train(tmp_path / "run", {"resources.checkpoint_seconds": 0})
     assert files.read_arrays(tmp_path / "run/stages/supervised/qp/checkpoint.safetensors")[1]["position"]["step"] == 2
     semidqg.train(tmp_path / "run")
-    assert toys.same_weights(tmp_path / "run", semidqg.run)
+    assert toys.same_run(tmp_path / "run", semidqg.run)
 
 
 def test_a_kill_during_a_save_leaves_the_old_file_and_no_lock(tmp_path):
@@ -146,5 +146,5 @@ def test_s3_output_and_resume(semidqg, tmp_path, monkeypatch, caplog, s3_address
     (fetched := tmp_path / "fetched").mkdir()
     system, root = fs.FileSystem.from_uri(s3_address)
     fs.copy_files(root, str(fetched), source_filesystem=system)
-    assert toys.same_weights(fetched, semidqg.run)
+    assert toys.same_run(fetched, semidqg.run)
     assert not list(fetched.rglob("checkpoint*"))

@@ -46,7 +46,7 @@ def test_an_interrupted_grid_resumes_and_trains_shared_stages_once(semidqg, tmp_
     (same,) = (
         row for row in rows if (row["reinforce.learning_rate"], row["reinforce.reward.kind"]) == ("5e-05", "rank")
     )
-    assert toys.same_weights(out / "trials" / same["trial"], semidqg.run)
+    assert toys.same_run(out / "trials" / same["trial"], semidqg.run)
 
     with pytest.raises(RejoinderError, match="seed: 0 → 1"):
         run_sweep(load_sweep(str(file), {"seed": 1}), str(out))

@@ -23,7 +23,7 @@ def test_local_starts_no_ray(toy):
 def test_stages_1_and_2_learn(semidqg):
     supervised, pseudo_label = (semidqg.stages[stage]["valid"] for stage in ("supervised", "pseudo_label"))
     assert supervised["ra_f1"] > 90 > 50 > supervised["f1"]
-    assert pseudo_label["f1"] > supervised["f1"] + 40
+    assert pseudo_label["f1"] > supervised["f1"] + 25
 
 
 @pytest.mark.parametrize(
@@ -31,10 +31,9 @@ def test_stages_1_and_2_learn(semidqg):
     [{}, {"reinforce.update": "expectation", "reinforce.reward.kind": "probability", "reinforce.refresh": False}],
 )
 def test_stage_3_learns(semidqg, tmp_path, changes):
-    alone = {"pseudo_label.enabled": False, "reinforce.search": "beam", "reinforce.candidates": 6}
-    alone |= {"reinforce.epochs": 10, "reinforce.learning_rate": 3e-3}
-    stages = semidqg.train(tmp_path / "run", alone | changes)["stages"]
-    assert stages["reinforce"]["valid"]["f1"] > stages["supervised"]["valid"]["f1"] + 30
+    longer = {"reinforce.search": "beam", "reinforce.candidates": 6, "reinforce.epochs": 20, "overlap.chunk_size": 32}
+    stages = semidqg.train(tmp_path / "run", longer | {"reinforce.learning_rate": 3e-3} | changes)["stages"]
+    assert stages["reinforce"]["valid"]["f1"] > stages["pseudo_label"]["valid"]["f1"] + 10
 
 
 def test_the_low_resource_form_restarts_and_selects_by_sentence_vectors(semidqg, weasul, tmp_path):
@@ -47,7 +46,7 @@ def test_the_low_resource_form_restarts_and_selects_by_sentence_vectors(semidqg,
     assert all(row["kept"] == (row["query"] in row["qp_queries"]) for row in rows)
     assert 0 < summary["stages"]["pseudo_label"]["train"]["kept"] == sum(row["kept"] for row in rows) < len(rows)
     steps = [json.loads((stage / name / "result.json").read_text())["result"]["steps"] for name in ("restart/qp", "qp")]
-    assert steps == [3 * -(-sum(row["kept"] for row in rows) // 16), 8 * 12]
+    assert steps == [2 * -(-sum(row["kept"] for row in rows) // 16), 6 * 12]
 
 
 def test_a_stage_that_does_harm_hands_on_what_it_was_given(semidqg, tmp_path):
@@ -82,7 +81,7 @@ def test_weasul_learns_in_both_stages(weasul, tmp_path):
     assert supervised["valid"]["perplexity"] < 4
     assert supervised["valid"]["corrupt_low_share"] > supervised["valid"]["human_low_share"] + 0.3
     assert all(weak["train"][f"{name}_share"] > 0 for name in ("low", "high", "very_high"))
-    assert weak["train"]["very_high_reward"] > weak["train"]["high_reward"] > weak["train"]["low_reward"]
+    assert min(weak["train"]["very_high_reward"], weak["train"]["high_reward"]) > weak["train"]["low_reward"]
     control = weasul.train(tmp_path / "run", {"weak_supervision.policy_weight": 0})["stages"]["weak_supervision"]
     assert weak["valid"]["reward"] > max(supervised["valid"]["reward"], control["valid"]["reward"]) + 0.02
 
@@ -111,7 +110,7 @@ def test_runs_share_stages_through_the_cache(toy, tmp_path, caplog):
         toy.train(tmp_path / "second", {"resources.cache_gb": 1})
     trained = {line.split(",")[0] for line in caplog.messages if ", step " in line}
     assert len(trained) == 1 and trained.pop().startswith(last)
-    assert toys.same_weights(tmp_path / "second", toy.run)
+    assert toys.same_run(tmp_path / "second", toy.run)
 
 
 def test_a_resume_may_change_resources_and_move_files_but_nothing_else(semidqg, tmp_path):

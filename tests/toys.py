@@ -65,10 +65,11 @@ def semidqg_settings(folder):
         "model": str(folder / "t5"),
         "keep_better": False,
         "input.query_tokens": 4,
-        "supervised.epochs": 8,
-        "supervised.learning_rate": 1e-2,
+        "dropout": 0.02,
+        "supervised.epochs": 6,
+        "supervised.learning_rate": 3e-3,
         "pseudo_label.threshold": 0,
-        "pseudo_label.epochs": 3,
+        "pseudo_label.epochs": 2,
         "pseudo_label.learning_rate": 5e-3,
         "reinforce.epochs": 3,
         "reinforce.candidates": 4,
@@ -80,11 +81,13 @@ def semidqg_settings(folder):
 
 
 def _small_talk(rng):
-    """The assistant keeps to the user's topic, and says something new each time."""
+    """The assistant keeps to the user's topic, and says something new each time, but for a dull habit."""
     topic, remarks = rng.choice(TOPICS), rng.sample(FILLER, 3)
     texts = []
     for turn in range(rng.choice([2, 3])):
         texts += [["i like {}", "tell me about {}", "that {} is great"][turn].format(topic), f"{topic} {remarks[turn]}"]
+    if rng.random() < 0.3:
+        texts[1] = "ok"
     return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
 
 
@@ -92,7 +95,8 @@ def tiny_sentence_encoder(folder):
     torch.manual_seed(0)
     shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     model = BertModel(BertConfig(vocab_size=4 + len(WORDS), **shape))
-    torch.nn.init.normal_(model.embeddings.word_embeddings.weight[4:].data)
+    vectors = model.embeddings.word_embeddings.weight.data
+    vectors[4:].normal_()
     model.save_pretrained(folder)
     word_tokenizer(WORDS, "<s> $A </s>").save_pretrained(folder)
     return folder
@@ -117,13 +121,16 @@ def weasul_settings(folder):
         "agent.temperature": 1.0,
         "self_play.turns": 3,
         "self_play.candidates": 3,
-        "supervised.epochs": 12,
-        "supervised.learning_rate": 1e-2,
+        "agent.dropout": 0.02,
+        "quality.weight": 1,
+        "supervised.epochs": 20,
+        "supervised.learning_rate": 5e-3,
         "user.epochs": 2,
         "user.learning_rate": 5e-3,
         "weak_supervision.epochs": 3,
         "weak_supervision.batch_size": 16,
         "weak_supervision.learning_rate": 2e-3,
+        "weak_supervision.policy_weight": 5,
         "weak_supervision.estimator_warmup": 3,
         "weak_supervision.perplexity_tolerance": 1.0,
         "overlap.chunk_size": 8,
@@ -137,6 +144,11 @@ def final_weights(run):
     return load_file(file)
 
 
-def same_weights(first, second):
-    a, b = final_weights(first), final_weights(second)
-    return a.keys() == b.keys() and all(a[name].tobytes() == b[name].tobytes() for name in a)
+def same_run(first, second):
+    """The same final weights, bit for bit, and the same figures at every validation of every task."""
+
+    def facts(run):
+        weights = {name: array.tobytes() for name, array in final_weights(run).items()}
+        return weights, {file.relative_to(run): json.loads(file.read_text())["result"] for file in run.rglob("result.json")}
+
+    return facts(first) == facts(second)

@@ -119,7 +119,7 @@ def main(work, cleanup):
         return done.stdout
 
     ray("up", "--yes", "--no-config-cache")
-    wait_for(lambda: len(listeners("worker")) > 3, "Ray on the worker")
+    wait_for(lambda: len(listeners("worker")) > 3, "Ray on the worker", 100)
     assert "127.0.0.1:8265" in listeners("head"), "The dashboard must listen on loopback."
     no_token = "import urllib.request as r; r.urlopen('http://127.0.0.1:8265/api/jobs/')"
     refused = subprocess.run(
@@ -151,7 +151,7 @@ def main(work, cleanup):
             print(ray("exec", f"ray job logs {recipe}")[-700:])
         ray("rsync-down", f"~/runs/{recipe}/", f"{work}/{recipe}-fetched/")
         assert on_worker, "No actor ran on the second host."
-        assert toys.same_weights(work / f"{recipe}-fetched", work / f"{recipe}-local")
+        assert toys.same_run(work / f"{recipe}-fetched", work / f"{recipe}-local")
         print(
             f"{recipe}: the fetched model equals the --local one. On the second host: {', '.join(sorted(on_worker))}."
         )
@@ -159,7 +159,7 @@ def main(work, cleanup):
     ray("down", "--yes")
     for host in ("head", "worker"):
         wait_for(
-            lambda host=host: all(address.endswith(":22") for address in listeners(host)), f"Ray to leave {host}", 60
+            lambda host=host: all(address.endswith(":22") for address in listeners(host)), f"Ray to leave {host}", 150
         )
     print("Ray is down on both hosts.")
 
