@@ -28,13 +28,16 @@ class DynamicBlocking:
             piece.startswith(WORD_START) and piece[1:].isalnum() and piece[1:].lower() not in closed for piece in pieces
         ]
 
-    def bans(self, sources: Sequence[Sequence[Tokens]], chances: Sequence[float], rng: np.random.Generator) -> Bans:
-        """For each source's utterances, one candidate for each chance of keeping a bigram."""
+    def bans(
+        self, sources: Sequence[Sequence[Tokens]], chances: Sequence[Sequence[float]], rng: np.random.Generator
+    ) -> Bans:
+        """For each source's utterances, a candidate for each of its chances of keeping a bigram."""
+        counts = np.array([len(row) for row in chances])
         bigrams = [
             sorted({pair for tokens in source for pair in pairwise(tokens) if self.bannable[pair[1]]})
             for source in sources
         ]
         width = max(1, *map(len, bigrams))
-        table = np.array([[*row, *[(-1, 0)] * (width - len(row))] for row in bigrams]).repeat(len(chances), 0)
-        kept = rng.random(table.shape[:2]) < np.tile(chances, len(sources))[:, None]
-        return Bans(np.where(kept, table[:, :, 0], -1), table[:, :, 1].copy())
+        table = np.array([[*row, *[(-1, 0)] * (width - len(row))] for row in bigrams]).repeat(counts, 0)
+        kept = rng.random(table.shape[:2]) < np.concatenate(chances)[:, None]
+        return Bans(counts, np.where(kept, table[:, :, 0], -1), table[:, :, 1].copy())

@@ -18,9 +18,12 @@ STEPS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 8}
 
 
 class Bans(NamedTuple):
-    """For each candidate, bigrams that it may not produce: [candidates, bigrams], with -1 in unused `first` slots."""
+    """Samples, each with bigrams that it may not produce. They take the place of `Decoding.count`."""
 
+    counts: np.ndarray
+    """Samples of each source."""
     first: np.ndarray
+    """[samples, bigrams], with -1 in unused slots."""
     second: np.ndarray
 
 
@@ -42,7 +45,7 @@ def decode(
                 break
             tokens, parents, changed = tokens[kept], kept if parents is None else parents[kept], True
         if changed:
-            steps.regroup(np.bincount(search.live // how.count, minlength=sources))
+            steps.regroup(np.bincount(search.owners[search.live], minlength=sources))
     return search.candidates()
 
 
@@ -52,20 +55,21 @@ def _in_blocks(x: Tensor, fill: float) -> Tensor:
 
 
 class _Search:
-    """The outputs so far. Candidate c belongs to source c // count, and `live` lists those still in the batch."""
+    """The outputs so far. `owners` has each candidate's source, and `live` lists the candidates still in the batch."""
 
     def __init__(
         self, sources: int, how: Decoding, end: int, max_tokens: int, device: torch.device, bans: Bans | None
     ) -> None:
         self.how, self.end, self.max_tokens = how, end, max_tokens
-        total = sources * how.count
+        self.owners = np.arange(sources).repeat(bans.counts if bans else how.count)
+        total = len(self.owners)
         self.live = np.arange(total)
         self.ids = torch.arange(total, device=device)
         self.done = torch.zeros(total, dtype=torch.bool, device=device)
         self.tokens = torch.zeros(total, max_tokens, dtype=torch.long, device=device)
         self.lengths = torch.zeros(total, dtype=torch.long, device=device)
         self.logprobs = torch.zeros(total, device=device)
-        self.bans = [torch.from_numpy(side).to(device) for side in bans or ()]
+        self.bans = [torch.from_numpy(side).to(device) for side in (bans.first, bans.second)] if bans else []
         self._prepare(sources, device)
 
     def _prepare(self, sources: int, device: torch.device) -> None:
@@ -87,11 +91,11 @@ class _Search:
     def candidates(self) -> list[list[Candidate]]:
         lengths = self.lengths.tolist()
         rows = zip(self.tokens[:, : max(lengths)].tolist(), lengths, self.logprobs.tolist(), strict=True)
-        groups: list[list[Candidate]] = [[] for _ in range(len(lengths) // self.how.count)]
-        for number, (tokens, length, logprob) in enumerate(rows):
+        groups: list[list[Candidate]] = [[] for _ in range(self.owners[-1] + 1)]
+        for owner, (tokens, length, logprob) in zip(self.owners.tolist(), rows, strict=True):
             if length:
                 cut_off = tokens[length - 1] != self.end
-                groups[number // self.how.count].append(Candidate(tuple(tokens[:length]), logprob, cut_off))
+                groups[owner].append(Candidate(tuple(tokens[:length]), logprob, cut_off))
         return groups
 
 
@@ -106,8 +110,8 @@ class _Samples(_Search):
     def advance(self, logits: Tensor, position: int) -> tuple[Tensor, Tensor | None]:
         probs, parents = logits.softmax(-1, torch.float32), None
         if position == 0:
-            parents = self.ids // self.how.count if self.how.count > 1 else None
-            probs = probs if parents is None else probs[parents]
+            parents = torch.from_numpy(self.owners).to(probs.device)
+            probs = probs[parents]
         elif self.bans:
             first, second = (side[self.ids] for side in self.bans)
             # Not quite zero: a ban on the only likely token must still leave something to draw.

@@ -47,10 +47,15 @@ class Conversation:
         self.history = self.history.then(vector).last(window)
 
 
-def choose_reply(candidates: Sequence[Candidate], exploration: float, rng: np.random.Generator) -> Candidate:
-    ranked = sorted(candidates, key=lambda candidate: -candidate.mean_logprob)
-    pool = ranked if rng.random() < exploration else ranked[:2]
-    return pool[rng.integers(len(pool))]
+def candidates_needed(settings: SelfPlaySettings, rng: np.random.Generator) -> int:
+    """Exploring speaks any one of the candidates. They are independent samples, so then only that one is drawn."""
+    return 1 if rng.random() < settings.exploration else settings.candidates
+
+
+def choose_reply(candidates: Sequence[Candidate], rng: np.random.Generator) -> Candidate:
+    """One of the two likeliest."""
+    likeliest = sorted(candidates, key=lambda candidate: -candidate.mean_logprob)[:2]
+    return likeliest[rng.integers(len(likeliest))]
 
 
 class SelfPlay:
@@ -81,22 +86,21 @@ class SelfPlay:
             conversation.ending = conversation.ending or "turn_limit"
         return conversations
 
-    def _sampling(self, count: int, rng: np.random.Generator) -> Decoding:
-        return Decoding(count, sample=True, temperature=self.temperature, seed=int(rng.integers(2**63)))
+    def _sampling(self, rng: np.random.Generator) -> Decoding:
+        return Decoding(sample=True, temperature=self.temperature, seed=int(rng.integers(2**63)))
 
     def _agent_turn(
         self, live: list[Conversation], settings: SelfPlaySettings, rules: StopRules, rng: np.random.Generator
     ) -> None:
-        chances = [settings.blocking] * settings.candidates + [0.0] * settings.samples
-        bans = None
-        if settings.blocking:
-            sources = [self.vocabulary.encode([message.content for message in each.messages[-2:]]) for each in live]
-            bans = self.blocking.bans(sources, chances, rng)
-        groups = self.agent.generate([each.history for each in live], self._sampling(len(chances), rng), bans)
-        kept = [
-            [choose_reply(group[: settings.candidates], settings.exploration, rng), *group[settings.candidates :]]
-            for group in groups
+        counts = [candidates_needed(settings, rng) for _ in live]
+        chances = [[settings.blocking] * count + [0.0] * settings.samples for count in counts]
+        sources = [
+            self.vocabulary.encode([message.content for message in each.messages[-2:]]) if settings.blocking else []
+            for each in live
         ]
+        bans = self.blocking.bans(sources, chances, rng)
+        groups = self.agent.generate([each.history for each in live], self._sampling(rng), bans)
+        kept = [[choose_reply(group[:count], rng), *group[count:]] for group, count in zip(groups, counts, strict=True)]
         texts = self.vocabulary.decode([candidate.tokens for group in kept for candidate in group])
         said = zip(texts, self.embed(texts), strict=True)
         for conversation, group in zip(live, kept, strict=True):
@@ -110,7 +114,7 @@ class SelfPlay:
             conversation.ending = replies[0].fault
 
     def _user_turn(self, live: list[Conversation], rules: StopRules, rng: np.random.Generator) -> None:
-        outputs = [group[0].tokens for group in self.user.generate([c.history for c in live], self._sampling(1, rng))]
+        outputs = [group[0].tokens for group in self.user.generate([c.history for c in live], self._sampling(rng))]
         speaking = []
         for conversation, tokens, text in zip(live, outputs, self.vocabulary.decode(outputs), strict=True):
             if tokens == (END,):

@@ -12,14 +12,14 @@ from rejoinder.policies.dialogue_model import DialogueModel
 from rejoinder.policies.endings import StopRules
 from rejoinder.policies.history import History
 from rejoinder.policies.interface import Candidate, Decoding
-from rejoinder.policies.self_play import choose_reply
+from rejoinder.policies.self_play import candidates_needed, choose_reply
 from rejoinder.policies.settings import AgentSettings, SelfPlaySettings
 from rejoinder.recipes.weasul.data import opening, read_conversations
 
 
 def test_only_the_first_piece_of_an_open_class_word_is_banned():
     blocking = DynamicBlocking(["<s>", "</s>", "Ġgreen", "Ġtea", "pot", "Ġthe", "Ġ."])
-    first, second = blocking.bans([[(5, 2, 3, 4, 5, 6, 1)]], [1.0, 0.0] + [0.5] * 500, np.random.default_rng(0))
+    _, first, second = blocking.bans([[(5, 2, 3, 4, 5, 6, 1)]], [[1.0, 0.0] + [0.5] * 500], np.random.default_rng(0))
     assert set(zip(first[0].tolist(), second[0].tolist(), strict=True)) == {(5, 2), (2, 3)}
     assert (first[1] == -1).all()
     assert (first[2:] >= 0).mean() == pytest.approx(0.5, abs=0.05)
@@ -29,8 +29,8 @@ def test_a_ban_holds_for_one_step_and_one_candidate():
     torch.manual_seed(0)
     model = DialogueModel(AgentSettings(width=8, heads=1, reply_tokens=12), 4, 5).eval()
     history = History(np.ones((1, 4), "f"), np.array([0]), 1)
-    bans = Bans(np.array([[2]] * 200 + [[-1]] * 200), np.full((400, 1), 3))
-    (group,) = model.generate([history], Decoding(400, sample=True), bans)
+    bans = Bans(np.array([400]), np.array([[2]] * 200 + [[-1]] * 200), np.full((400, 1), 3))
+    (group,) = model.generate([history], Decoding(sample=True), bans)
     banned, free = ({pair for each in half for pair in pairwise(each.tokens)} for half in (group[:200], group[200:]))
     assert free - banned == {(2, 3)}
     scores = model.score([history], [[each.tokens for each in group]])
@@ -40,7 +40,8 @@ def test_a_ban_holds_for_one_step_and_one_candidate():
 def test_exploration():
     candidates = [Candidate((1,) * (rank + 1), -((rank + 1.0) ** 2), False, str(rank)) for rank in reversed(range(7))]
     rng = np.random.default_rng(0)
-    seen = Counter(choose_reply(candidates, 0.6, rng).text for _ in range(10_000))
+    drawn = (rng.permutation(7)[: candidates_needed(SelfPlaySettings(), rng)] for _ in range(10_000))
+    seen = Counter(choose_reply([candidates[at] for at in order], rng).text for order in drawn)
     assert [seen[str(rank)] / 10_000 for rank in range(7)] == pytest.approx(
         [0.2 + 0.6 / 7] * 2 + [0.6 / 7] * 5, abs=0.015
     )

@@ -83,7 +83,8 @@ def test_weasul_learns_in_both_stages(weasul, tmp_path):
     assert all(weak["train"][f"{name}_share"] > 0 for name in ("low", "high", "very_high"))
     assert min(weak["train"]["very_high_reward"], weak["train"]["high_reward"]) > weak["train"]["low_reward"]
     control = weasul.train(tmp_path / "run", {"weak_supervision.policy_weight": 0})["stages"]["weak_supervision"]
-    assert weak["valid"]["reward"] > max(supervised["valid"]["reward"], control["valid"]["reward"]) + 0.02
+    faults = [stage["valid"]["dull_or_repeated"] for stage in (weak, supervised, control)]
+    assert faults[0] < 0.7 * min(faults[1:])
 
 
 def test_the_papers_forms_and_pretraining_run(weasul, tmp_path):

@@ -149,6 +149,8 @@ def same_run(first, second):
 
     def facts(run):
         weights = {name: array.tobytes() for name, array in final_weights(run).items()}
-        return weights, {file.relative_to(run): json.loads(file.read_text())["result"] for file in run.rglob("result.json")}
+        return weights, {
+            file.relative_to(run): json.loads(file.read_text())["result"] for file in run.rglob("result.json")
+        }
 
     return facts(first) == facts(second)
