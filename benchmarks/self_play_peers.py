@@ -54,12 +54,12 @@ class PlainModel:
                     [1] * (count + 1),
                 )
             )
-        contents, likeness, kinds, speakers, ages, mask = (
+        contents, likeness, kinds, roles, ages, mask = (
             pad_sequence([torch.tensor(row) for row in column], batch_first=True).to(self.encoder.device)
             for column in zip(*rows, strict=True)
         )
         inputs = self.project(contents) + self.likeness(likeness) + self.encoder.embeddings.word_embeddings(kinds)
-        output = self.encoder(inputs_embeds=inputs, token_type_ids=speakers, position_ids=ages, attention_mask=mask)
+        output = self.encoder(inputs_embeds=inputs, token_type_ids=roles, position_ids=ages, attention_mask=mask)
         return output.last_hidden_state, mask
 
     @torch.no_grad()
