@@ -98,15 +98,12 @@ def test_queries_in_unlabelled_data_are_never_read(write):
 
 
 def test_a_budget_bounds_memory(write):
-    def peak(lines):
-        file = write((json.dumps(CHAT) + "\n") * lines)
-        tracemalloc.start()
-        read_unlabelled(file, budget=50, seed=0)
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
-
-    assert peak(15_000) < 1.5 * peak(5000)
+    file = write((json.dumps(CHAT) + "\n") * 20_000)
+    tracemalloc.start()
+    read_unlabelled(file, budget=50, seed=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e6  # The dialogues themselves would take fifteen times that.
 
 
 @given(st.integers(0, 200), st.integers(1, 50), st.integers())
