@@ -41,7 +41,8 @@ class Vocabulary:
         return [(*encoding.ids, END) for encoding in self.tokenizer.encode_batch_fast(texts)]
 
     def decode(self, outputs: Sequence[Tokens]) -> list[str]:
-        return [" ".join(text.split()) for text in self.tokenizer.decode_batch(outputs)]
+        """Bytes that make no whole character are left out."""
+        return [" ".join(text.replace("\ufffd", "").split()) for text in self.tokenizer.decode_batch(outputs)]
 
     def pieces(self) -> list[str]:
         ids = self.tokenizer.get_vocab()

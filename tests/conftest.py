@@ -66,7 +66,7 @@ def command(*arguments, **options):
 
 
 @pytest.fixture
-def s3_address(monkeypatch):
+def s3_address(monkeypatch, tmp_path):
     """An S3 server on loopback, with its own credentials, so that no client looks for any elsewhere."""
     from moto.server import ThreadedMotoServer
     from pyarrow import fs
@@ -78,5 +78,5 @@ def s3_address(monkeypatch):
         monkeypatch.setenv(f"AWS_{name}", value)
     options = f"endpoint_override={endpoint}&scheme=http&region=us-east-1"
     fs.FileSystem.from_uri(f"s3://runs?{options}&allow_bucket_creation=true")[0].create_dir("runs")
-    yield f"s3://runs/out?{options}"
+    yield f"s3://runs/{tmp_path.name}?{options}"
     server.stop()

@@ -4,7 +4,7 @@ data:
   train: sample:chat_train
   valid: sample:chat_valid
   test: sample:chat_test
-agent: {width: 128, encoder_layers: 1, decoder_layers: 2, vocabulary: 1280, reply_tokens: 20, dropout: 0.2}
+agent: {width: 128, encoder_layers: 1, decoder_layers: 2, vocabulary: 1280, reply_tokens: 20, dropout: 0.2, temperature: 0.4}
 self_play: {turns: 3}
 supervised: {epochs: 20, learning_rate: 3.0e-3}
 user: {epochs: 2, learning_rate: 5.0e-4}
