@@ -39,7 +39,7 @@ class Decoder:
             if table is not None:
                 bias = bias + table[:, depth[:, :, None], depth[:, None]].transpose(0, 1)
             biases.append(bias)
-        by_source = Layout(trie.sizes, layout.device, memory.layout.groups)
+        by_source = Layout(trie.sizes, layout.device, memory.groups)
         hidden = self.stack.run(self.stack.embed(tokens, depths), self.stack.within(layout, biases), memory, by_source)
         nodes, targets, owners = layout.tensor(np.array(trie.predictions)).unbind(1)
         picked = pick_logprobs(self.head(hidden), nodes, targets, temperature)
@@ -88,10 +88,13 @@ class Steps:
         self.regroup(np.ones_like(sources.lengths))
 
     def regroup(self, rows_per_source: np.ndarray) -> None:
+        # Dropping finished sources copies the others' keys and values, so it waits until half have finished.
+        if 2 * np.count_nonzero(rows_per_source) <= sum(map(len, self.memory.groups)):
+            self.memory = self.memory.only(rows_per_source > 0)
         # oneDNN compiles a kernel for each number of rows, which takes longer than a step. Rounding up leaves few.
         rows = int(rows_per_source.sum())
         self.spare = -rows % (1 << max(0, rows.bit_length() - 4))
-        self.rows = Layout(rows_per_source, self.device, self.memory.layout.groups, self.spare)
+        self.rows = Layout(rows_per_source, self.device, self.memory.groups, self.spare)
 
     def logits(self, tokens: Tensor, parents: Tensor | None) -> Tensor:
         """Feed one token for each row. Row i continues the last step's row `parents[i]`, or row i without them."""

@@ -113,7 +113,7 @@ class _Samples(_Search):
             parents = torch.from_numpy(self.owners).to(probs.device)
             probs = probs[parents]
         elif self.bans:
-            first, second = (side[self.ids] for side in self.bans)
+            first, second = (side.index_select(0, self.ids) for side in self.bans)
             # Not quite zero: a ban on the only likely token must still leave something to draw.
             allowed = torch.where(first == self.tokens[self.ids, position - 1, None], 1e-30, 1.0)
             probs.scatter_reduce_(1, second, allowed, "prod")
@@ -125,9 +125,9 @@ class _Samples(_Search):
         else:
             block = blocks.amax(-1).argmax(-1)
             tokens = block * _BLOCK + blocks[rows, block].argmax(-1)
-        self.tokens[self.ids, position] = tokens
-        self.lengths[self.ids] += ~self.done
-        self.logprobs[self.ids] += probs[rows, tokens].log().masked_fill(self.done, 0.0)
+        self.tokens[:, position].index_copy_(0, self.ids, tokens)
+        self.lengths.index_add_(0, self.ids, (~self.done).long())
+        self.logprobs.index_add_(0, self.ids, probs.gather(1, tokens[:, None])[:, 0].log().masked_fill(self.done, 0.0))
         self.done |= tokens == self.end
         return tokens, parents
 

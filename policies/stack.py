@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -38,11 +39,23 @@ class Block(NamedTuple):
 class Memory(NamedTuple):
     """Encoded sources as a decoder reads them. All candidates of a source share its keys and values."""
 
-    layout: Layout
+    groups: list[np.ndarray]
+    """The sources in each group."""
     masks: list[Tensor]
     keys: list[list[Tensor]]
     """For each block and group: [sources, heads, width, size]."""
     values: list[list[Tensor]]
+
+    def only(self, wanted: np.ndarray) -> "Memory":
+        """A copy with just the sources for which `wanted` is true."""
+        places = {number: np.flatnonzero(wanted[members]) for number, members in enumerate(self.groups)}
+        kept = {number: torch.from_numpy(at).to(self.masks[0].device) for number, at in places.items() if len(at)}
+
+        def pick(tensors: list[Tensor]) -> list[Tensor]:
+            return [tensors[number].index_select(0, at) for number, at in kept.items()]
+
+        groups = [self.groups[number][places[number]] for number in kept]
+        return Memory(groups, pick(self.masks), [*map(pick, self.keys)], [*map(pick, self.values)])
 
 
 @dataclass
@@ -130,4 +143,4 @@ class Stack:
 
         layers = [block.cross_attention for block in self.blocks if block.cross_attention]
         keys, values = [padded(layer.key) for layer in layers], [padded(layer.value) for layer in layers]
-        return Memory(layout, layout.padding_masks(), keys, values)
+        return Memory(layout.groups, layout.padding_masks(), keys, values)
