@@ -1,6 +1,8 @@
 """What samplers, simulators and reward actors have in common. They are plain classes, which Ray may wrap."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +10,7 @@ import torch
 from torch import nn
 
 from rejoinder.actors.weights import Version, load_weights
-from rejoinder.policies.kernels import autocast, freeze, tune_memory
+from rejoinder.policies.kernels import autocast, freeze
 
 
 class Seat(NamedTuple):
@@ -19,6 +21,18 @@ class Seat(NamedTuple):
     precision: str
 
 
+def _tune_memory() -> None:
+    """Stop glibc from returning each large tensor to the kernel, only to fault its pages in again next step."""
+    # At their default of 1,024 shapes, oneDNN's two caches hold 600 MB and fragment the heap by as much again.
+    for cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache_size, "256")
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+
+
 def prepare_process() -> None:
     """For any process that holds a model."""
     from transformers.utils import logging
@@ -26,7 +40,7 @@ def prepare_process() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Each actor keeps to its own threads.
     logging.disable_progress_bar()
     logging.set_verbosity_error()
-    tune_memory()
+    _tune_memory()
 
 
 class Worker:

@@ -1,11 +1,8 @@
-"""Faster matrix products and dropout for ordinary torch modules, whose parameters stay where they are.
+"""Faster matrix products, dropout and log-softmax for ordinary torch modules, whose parameters stay where they are.
 
 On x86, torch sends float products to MKL, which runs at under half of oneDNN's rate on AMD processors.
 """
 
-import ctypes
-import os
-import platform
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -43,18 +40,6 @@ def resolve_precision(precision: str, device: torch.device) -> str:
 def autocast(precision: str, device: torch.device) -> torch.autocast:
     """Weights stay in fp32. There is no fp16, in which T5 overflows."""
     return torch.autocast(device.type, torch.bfloat16, enabled=resolve_precision(precision, device) == "bf16")
-
-
-def tune_memory() -> None:
-    """Stop glibc from returning each large tensor to the kernel, only to fault its pages in again next step."""
-    # At their default of 1,024 shapes, oneDNN's two caches hold 600 MB and fragment the heap by as much again.
-    for cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache_size, "256")
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "linear") -> Tensor:

@@ -62,7 +62,7 @@ def test_killing_the_driver_in_each_stage_changes_nothing(toy, tmp_path):
     arguments = (
         "train",
         toy.file,
-        "resources.checkpoint_seconds=0.1",
+        "resources.checkpoint_seconds=0",
         "resources.samplers=1",
         "--out",
         tmp_path / "run",
@@ -70,7 +70,7 @@ def test_killing_the_driver_in_each_stage_changes_nothing(toy, tmp_path):
     for task in TASKS[toy.settings["recipe"]]:
         with Watched(*arguments) as run:
             run.until(f"{task}, step")
-            run.until(f"{task}, step")
+            run.send_signal(signal.SIGSTOP)  # The task must not end while its processes are listed.
             # Ray's two agents hold no model and no lock, and take up to a minute longer to notice.
             family = set(run.family()) - {*run.family("ray::DashboardAgent"), *run.family("ray::RuntimeEnvAgent")}
         assert (tmp_path / "run/stages" / task / "checkpoint.safetensors").exists()
@@ -92,8 +92,8 @@ def test_a_run_keeps_to_loopback_and_stops_cleanly(semidqg, tmp_path, number, mo
         for process in (psutil.Process(run.pid), *family):
             with suppress(psutil.NoSuchProcess):
                 hosts |= {each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
-        run.send_signal(signal.SIGCONT)
         run.send_signal(number)
+        run.send_signal(signal.SIGCONT)
         assert run.finish() == 128 + number
     assert hosts and all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts), hosts
     assert "saved at step" in run.log and "Traceback" not in run.log

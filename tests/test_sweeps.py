@@ -54,6 +54,7 @@ def test_an_interrupted_grid_resumes_and_trains_shared_stages_once(semidqg, tmp_
 
 def test_optuna_with_asha_on_s3(weasul, tmp_path, s3_address):
     search = {"metric": "weak_supervision.valid.perplexity", "search": "optuna", "trials": 3, "asha": True}
+    search["concurrent"] = 1  # Which trial ASHA stops depends on their order.
     space = {"weak_supervision.learning_rate": {"low": 1e-3, "high": 0.3, "log": True}}
     outcomes = run_sweep(load_sweep(str(sweep_file(weasul, tmp_path, search, space)), {}), s3_address)
     assert len(outcomes) == 3
