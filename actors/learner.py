@@ -13,10 +13,12 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import nn
 
+from rejoinder.actors.muon import muon_step
 from rejoinder.actors.update import Objective, Update, accumulate
 from rejoinder.actors.weights import Arrays, Version, as_tensor, load_weights, under, weights_of, with_prefix
 from rejoinder.actors.worker import prepare_process
 from rejoinder.errors import RejoinderError
+from rejoinder.policies.kernels import autocast
 from rejoinder.seeds import derive_seed
 
 Build = Callable[[], dict[str, nn.Module]]
@@ -102,7 +104,7 @@ class TextLearner(TorchLearner):
                 for moment, array in under(f"adam/{name}/{key}", arrays).items():
                     state[parameter][moment] = as_tensor(array).to(self._device, copy=True)
 
-    def step(self, objective: Objective, rate: float, seed: int, threads: int) -> dict[str, float]:
+    def step(self, objective: Objective, rate: float, seed: int, threads: int, muon: bool = False) -> dict[str, float]:
         """One training step, at `rate` times each update's learning rate."""
         torch.set_num_threads(threads)
         metrics: dict[str, float] = {}
@@ -115,8 +117,12 @@ class TextLearner(TorchLearner):
             metrics |= {**update.metrics, **losses, f"{update.part}_gradient_norm": norm}
             if math.isfinite(norm + sum(losses.values())):
                 optimizer.param_groups[0]["lr"] = rate * update.learning_rate
+                scale = max(1.0, norm / _MAX_GRADIENT_NORM)
+                if muon:
+                    with autocast(self.precision, self._device):
+                        muon_step(model, optimizer.state, rate * update.learning_rate, scale)
                 # The fused step divides by this as it goes, which clips without another pass over the gradients.
-                optimizer.grad_scale = torch.tensor(max(1.0, norm / _MAX_GRADIENT_NORM), device=self._device)
+                optimizer.grad_scale = torch.tensor(scale, device=self._device)
                 optimizer.step()
             model.zero_grad()
         return metrics

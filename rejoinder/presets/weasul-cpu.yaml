@@ -3,7 +3,8 @@ recipe: weasul
 precision: auto
 pool_precision: auto
 data: {dialogues: 30000, drop_leaks: true}
-supervised: {epochs: 4, max_steps: 6000, learning_rate: 1.0e-3}
+agent: {temperature: 0.5}
+supervised: {epochs: 5, max_steps: 3000, batch_size: 32, learning_rate: 2.5e-3, optimizer: muon, validations: 5}
 user: {epochs: 0.5, max_steps: 500}
 weak_supervision:
   max_steps: 120

@@ -160,7 +160,8 @@ class _Loop:
         rate, seed = training.schedule.rate(step, self.steps), derive_seed(self.seed, step, "dropout")
         threads = plan.learner_threads if sampling else plan.lone_learner_threads
         with self.job.interrupts.held():
-            metrics = runtime.learners.call(TextLearner.step, objective, rate, seed, threads)
+            muon = training.schedule.optimizer == "muon"
+            metrics = runtime.learners.call(TextLearner.step, objective, rate, seed, threads, muon)
             position.step += 1
             if sampling:
                 oldest = sampling.overlap.version_for(position.step)

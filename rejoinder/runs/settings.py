@@ -1,6 +1,7 @@
 """Settings that both recipes share."""
 
 import math
+from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -22,7 +23,7 @@ FILES = (
 
 
 class Schedule(Settings):
-    """One model's training, with Adam."""
+    """One model's training."""
 
     epochs: PositiveFloat = 1
     """Passes over the data. May be a fraction."""
@@ -34,6 +35,8 @@ class Schedule(Settings):
     """Turns (SemiDQG) or dialogues (WeaSuL) in a step, over all learners."""
     learning_rate: PositiveFloat = 3e-4
     """The peak, from which it falls linearly to zero."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """`muon` takes over the hidden linear layers from Adam. A model that starts from scratch learns faster with it."""
     warmup: float = Field(0.05, ge=0, lt=1)
     """Share of the steps in which the learning rate rises."""
     validations: PositiveInt = 4

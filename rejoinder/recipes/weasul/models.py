@@ -94,7 +94,9 @@ class Models:
             raise RejoinderError(f"`{settings.agent.start_from}` needs agent.width={width}.")
         shared = {model: share(folder) for model, folder in self.folders.items()}
         digests = {model: folder_digest(folder) for model, folder in self.folders.items()}
-        self.keys = {part: [side, digests[side.model]] for part, side in self.sides.items()}
+        self.keys = {  # Supervised training samples nothing, so runs at other temperatures share it.
+            part: [side.model_dump(exclude={"temperature"}), digests[side.model]] for part, side in self.sides.items()
+        }
         agent, user = (Side(side, shared[side.model]) for side in self.sides.values())
         self.shape = Shape(agent, user, vector_size, settings.weak_supervision.actions == "in_context")
 

@@ -26,7 +26,7 @@ def _measure(steps: Steps, agent: Task, modules: Task, user: Task, probed: Task 
     found = {}
     for name in ("valid", "test", "whole_test"):
         if split := steps.splits.get(name):
-            inputs = [agent.key, user.key, split.key, settings.starters, settings.self_play.plain()]
+            inputs = [agent.key, user.key, split.key, settings.starters, settings.self_play.plain(), settings.agent]
             inputs += [job.run.digests.get("data.word_vectors"), steps.custom and steps.custom.key]
             found[name] = job.run.task(f"{agent.folder.parent.name}/{name}", inputs, partial(quality, split)).result
             if probed and name != "whole_test":

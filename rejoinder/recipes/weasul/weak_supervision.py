@@ -77,7 +77,7 @@ def supervise_weakly(steps: Steps, agent: Task, user: Task, supervised: Metrics)
             seed=weak.seed,
         )
 
-    inputs = [agent.key, user.key, weak, settings.self_play, settings.overlap, settings.starters]
+    inputs = [agent.key, user.key, weak, settings.agent, settings.self_play, settings.overlap, settings.starters]
     return fit(steps.job, "weak_supervision/agent", [*inputs, steps.custom and steps.custom.key], prepare)
 
 
