@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/rejoinder demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

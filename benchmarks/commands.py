@@ -10,7 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rejoinder.data.records import Message
+from rejoinder.data.formats.chat import as_chat
+from rejoinder.data.records import Dialogue, Message
 
 _REPORT_PEAK = """
 import atexit, os, pathlib, sys
@@ -47,12 +48,12 @@ def run(scratch: Path, *arguments: Any, lines: int | None = None) -> Cost:
     return Cost(time.perf_counter() - began, peak_mb((scratch / "peak").read_text()))
 
 
-def as_chat(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    return [{"role": m.role, "content": m.content} | ({"query": m.queries} if m.queries else {}) for m in messages]
+def as_record(messages: Sequence[Message]) -> dict[str, Any]:
+    return as_chat(Dialogue(None, "", tuple(messages)))
 
 
 def write_chat(path: Path, dialogues: Iterable[Sequence[Message]], times: int = 1) -> Path:
-    text = "".join(json.dumps({"messages": as_chat(messages)}) + "\n" for messages in dialogues)
+    text = "".join(json.dumps(as_record(messages)) + "\n" for messages in dialogues)
     with path.open("w") as file:
         file.writelines([text] * times)
     return path

@@ -11,7 +11,7 @@ import torch
 
 import rejoinder
 from benchmarks.bench import Bench, Row
-from benchmarks.commands import as_chat, run, write_chat
+from benchmarks.commands import as_record, run, write_chat
 from benchmarks.self_play import agent_folder
 from rejoinder.recipes.weasul.data import opening
 
@@ -47,8 +47,10 @@ def interfaces(bench: Bench) -> Iterator[Row]:
             "evaluate, a query producer": partial(command, "evaluate", producer, labelled),
             "simulate": partial(command, "simulate", agent, exchanges),
             "evaluate, an agent": partial(command, "evaluate", agent, exchanges),
-            "QueryProducer.queries": partial(loaded[0].queries, [as_chat(history) for history in histories]),
-            "Agent.replies": partial(loaded[1].replies, [as_chat(opening(dialogue)) for dialogue in dialogues]),
+            "QueryProducer.queries": partial(
+                loaded[0].queries, [as_record(history)["messages"] for history in histories]
+            ),
+            "Agent.replies": partial(loaded[1].replies, [as_record(opening(d))["messages"] for d in dialogues]),
         }
         for name, work in works.items():
             in_process = name[0].isupper() and size < _SIZES[-1]

@@ -6,12 +6,12 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from rejoinder.policies.kernels import ACTIVATIONS, FastLinear, dropout
+from rejoinder.policies.kernels import ACTIVATIONS, FastProduct, dropout
 from rejoinder.policies.stack import Attention, Block, Layer, Stack
 
 
 def _activated(linear: Any, name: str, activation: Layer) -> Layer:
-    fused = name in ACTIVATIONS and isinstance(linear, FastLinear)  # One with an adapter is not.
+    fused = name in ACTIVATIONS and isinstance(linear, FastProduct)  # One with an adapter is not.
     return partial(linear, then=name) if fused else lambda x: activation(linear(x))
 
 

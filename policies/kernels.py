@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
 
 _CPU = torch.cpu.get_capabilities()
 _ONEDNN = torch.backends.mkldnn.is_available() and bool(_CPU.get("avx2"))
@@ -65,34 +67,63 @@ class _OneDnnLinear(torch.autograd.Function):
         return _product(grad, weight.t()) if needs_x else None, weight_grad, rows.sum(0) if needs_bias else None
 
 
-class FastLinear(nn.Linear):
+class FastProduct(nn.Module):
     """What `accelerate` turns a model's linear layers into."""
 
+    weight: Tensor
+    bias: Tensor
     frozen: str | None = None
     """The precision that `freeze` promised, until the weights next change."""
     kernel: Kernel | None = None
 
+    def matrix(self) -> Tensor:
+        """[outputs, inputs]."""
+        return self.weight
+
     def forward(self, input: Tensor, then: str = "linear") -> Tensor:
         """`then` names one of `ACTIVATIONS`."""
-        small = input.numel() * self.out_features < _SMALL_PRODUCT
+        weight = self.matrix()
+        small = input.numel() * weight.shape[0] < _SMALL_PRODUCT
         if self.frozen and not torch.is_grad_enabled() and not (small and self.frozen == "fp32"):
             if self.kernel is None:
                 self.kernel = self._prepare()
             return self.kernel(input, then)
         if _ONEDNN and input.is_cpu and not small and not torch.is_autocast_enabled("cpu"):
-            return ACTIVATIONS[then][0](_OneDnnLinear.apply(input, self.weight, self.bias))
-        return ACTIVATIONS[then][0](F.linear(input, self.weight, self.bias))
+            return ACTIVATIONS[then][0](_OneDnnLinear.apply(input, weight, self.bias))
+        return ACTIVATIONS[then][0](F.linear(input, weight, self.bias))
 
     def _prepare(self) -> Kernel:
         """Convert and lay out the weight once, rather than in every product."""
+        weight = self.matrix().contiguous()
         if self.frozen == "int8":
-            return _int8_kernel(self.weight, self.bias)
+            return _int8_kernel(weight, self.bias)
         dtype = torch.bfloat16 if self.frozen == "bf16" else torch.float32
-        weight, bias = self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype)
+        weight, bias = weight.to(dtype), None if self.bias is None else self.bias.to(dtype)
         if _ONEDNN and weight.is_cpu and (self.frozen == "fp32" or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
             packed = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
             return lambda x, then: _product(x.to(dtype), packed, bias, then)
         return lambda x, then: ACTIVATIONS[then][0](F.linear(x.to(dtype), weight, bias))
+
+
+class _FastLinear(FastProduct, nn.Linear):
+    pass
+
+
+class _FastTransposed(FastProduct, Conv1D):
+    """GPT-2's linear layer."""
+
+    def matrix(self) -> Tensor:
+        return self.weight.t()
+
+
+class _FastGelu(NewGELUActivation):
+    """transformers' own makes eight passes."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ACTIVATIONS["gelu_new"][0](input)
+
+
+_FASTER: dict[type, type] = {nn.Linear: _FastLinear, Conv1D: _FastTransposed, NewGELUActivation: _FastGelu}
 
 
 def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,8 +145,7 @@ def _int8_kernel(weight: Tensor, bias: Tensor | None) -> Kernel:
 
 def accelerate(model: nn.Module) -> None:
     for module in model.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = FastLinear
+        module.__class__ = _FASTER.get(type(module), type(module))
 
 
 def freeze(model: nn.Module, precision: str) -> None:
@@ -123,7 +153,7 @@ def freeze(model: nn.Module, precision: str) -> None:
     model.eval()
     for module in model.modules():
         # A layer under an adapter never changes, so it keeps its kernel.
-        if isinstance(module, FastLinear) and (module.weight.requires_grad or not module.frozen):
+        if isinstance(module, FastProduct) and (module.weight.requires_grad or not module.frozen):
             module.frozen, module.kernel = resolve_precision(precision, module.weight.device), None
 
 

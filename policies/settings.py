@@ -27,6 +27,10 @@ class InputSettings(Settings):
     abstain_from: float = Field(0.5, gt=0, le=1)
     """Given labels that need no search, abstain where that is at least this likely. Lower it to search less often."""
 
+    @property
+    def abstains(self) -> bool:
+        return self.abstain_from < 1
+
 
 class AgentSettings(Settings):
     """The shape of the dialogue agent, and of the user simulator."""

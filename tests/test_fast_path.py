@@ -1,7 +1,7 @@
 """The packed forward pass and the decoding loop, against plain transformers."""
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import BartConfig, BartForConditionalGeneration
 
+from rejoinder.actors.muon import muon_step
 from rejoinder.policies import decoding, kernels
 from rejoinder.policies.batching import batches_by_length
 from rejoinder.policies.dialogue_model import DialogueModel
 from rejoinder.policies.history import History
 from rejoinder.policies.interface import Decoding
-from rejoinder.policies.language_models import token_policy
+from rejoinder.policies.language_models import load_model, token_policy
 from rejoinder.policies.layout import Layout
 from rejoinder.policies.packed_t5 import PackedT5
 from rejoinder.policies.sentences import SentenceEncoder
@@ -184,6 +185,34 @@ def test_frozen_layers_are_close_and_follow_new_weights(precision, tolerance):
             kernels.freeze(layer, precision)
             torch.testing.assert_close(layer(x).float(), x @ layer.weight.T + layer.bias, atol=tolerance, rtol=0)
             layer.weight.neg_()
+
+
+def test_gpt2s_layers_keep_their_values_and_gradients(tmp_path):
+    plain = load_model(toys.tiny_causal(tmp_path, template=False))
+    kernels.accelerate(ours := copy.deepcopy(plain))
+    tokens = torch.arange(24).view(2, 12)
+    gradients = [torch.autograd.grad(m(tokens, labels=tokens).loss, list(m.parameters())) for m in (ours, plain)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+    kernels.freeze(ours, "fp32")
+    with torch.no_grad():
+        torch.testing.assert_close(ours(tokens).logits, plain(tokens).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_muon_steps_as_torchs_does_and_leaves_the_rest_to_adam():
+    torch.manual_seed(0)
+    sizes = [(8, 24), (24, 8), (8, 24), (24, 8), (8, 5)]
+    ours = torch.nn.Sequential(torch.nn.Embedding(5, 8), *(torch.nn.Linear(*size) for size in sizes))
+    ours[-1].weight = ours[0].weight
+    theirs, state = copy.deepcopy(ours), defaultdict(dict)
+    optimizer = torch.optim.Muon([layer.weight for layer in theirs[1:-1]], 0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            other.grad = torch.randn_like(own)
+            own.grad = 2 * other.grad
+        muon_step(ours, state, rate=0.1, scale=2)
+        optimizer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=0.005, rtol=0)
+    assert [name for name, p in ours.named_parameters() if p.grad is None] == [f"{at}.weight" for at in range(1, 5)]
 
 
 def test_dropout_keeps_the_mean_and_differs_each_time():

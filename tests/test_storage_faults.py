@@ -49,6 +49,16 @@ def test_resuming_mid_epoch_at_a_boundary_and_with_versions_in_flight(semidqg, t
     assert toys.same_run(tmp_path / "run", tmp_path / "whole")
 
 
+def test_muons_momentum_is_resumed(semidqg, tmp_path, monkeypatch):
+    muon = STAGE_1 | {"supervised.optimizer": "muon"}
+    semidqg.train(tmp_path / "whole", muon)
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        interrupt_at(patch, "supervised/qp", 3)
+        semidqg.train(tmp_path / "run", muon)
+    semidqg.train(tmp_path / "run", muon)
+    assert toys.same_run(tmp_path / "run", tmp_path / "whole")
+
+
 def test_a_full_disk_leaves_the_last_checkpoint_whole(semidqg, tmp_path, monkeypatch):
     save, saves = files.save_file, []
 

@@ -129,7 +129,8 @@ def test_an_exported_agent_measures_as_its_run_did(weasul):
 
 def test_runs_share_stages_through_the_cache(toy, tmp_path, caplog):
     last = "reinforce" if toy.settings["recipe"] == "semidqg" else "weak_supervision"
-    toy.train(tmp_path / "first", {"resources.cache_gb": 1, f"{last}.max_steps": 2})
+    other = {"reinforce.max_steps": 2} if last == "reinforce" else {"agent.temperature": 0.5}
+    toy.train(tmp_path / "first", {"resources.cache_gb": 1} | other)
     with caplog.at_level(logging.INFO, "rejoinder"):
         toy.train(tmp_path / "second", {"resources.cache_gb": 1})
     trained = {line.split(",")[0] for line in caplog.messages if ", step " in line}

@@ -6,7 +6,7 @@ data:
   test: sample:chat_test
 agent: {width: 128, encoder_layers: 1, decoder_layers: 2, vocabulary: 1280, reply_tokens: 20, dropout: 0.2, temperature: 0.4}
 self_play: {turns: 3}
-supervised: {epochs: 20, learning_rate: 3.0e-3}
+supervised: {epochs: 10, batch_size: 16}
 user: {epochs: 2, learning_rate: 5.0e-4}
 weak_supervision: {epochs: 2, batch_size: 16, policy_weight: 1, estimator_warmup: 4, returns: {specificity: 0}}
 overlap: {chunk_size: 8}

@@ -15,7 +15,7 @@ from rejoinder.errors import RejoinderError
 from rejoinder.runs.cache import Cache, task_key, versions
 from rejoinder.runs.files import FORMAT, PARTIAL, check_format, read_json, replacing, write_json, write_table
 from rejoinder.runs.settings import FILES, RunSettings
-from rejoinder.settings import flatten
+from rejoinder.settings import flatten, with_defaults
 
 CHECKPOINT = "checkpoint.safetensors"
 _log = logging.getLogger(__name__)
@@ -57,9 +57,7 @@ class Run:
         check_format(record, self.folder)
         if not ((self.folder / "summary.json").exists() or any(self.folder.rglob("*.safetensors"))):
             return  # Nothing was trained, so nothing can disagree: a first attempt that failed may be put right.
-        # A setting that the run's release did not have is at its default.
-        defaults = flatten(type(self.settings)().model_dump(mode="json"))
-        before, now = defaults | flatten(record["settings"]), flatten(settings)
+        before, now = with_defaults(type(self.settings), flatten(record["settings"])), flatten(settings)
         changes = []
         for key, value in now.items():
             if key in self.digests and key in record["data"]:  # A file may move, so long as it is the same file.

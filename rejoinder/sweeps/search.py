@@ -19,7 +19,7 @@ from rejoinder.errors import RejoinderError
 from rejoinder.recipes.training import read_inputs
 from rejoinder.runs.files import FORMAT, check_format
 from rejoinder.runs.folder import locked
-from rejoinder.settings import flatten
+from rejoinder.settings import with_defaults
 from rejoinder.sweeps.results import Outcome, ranked, write_results
 from rejoinder.sweeps.settings import Range, Sweep
 from rejoinder.sweeps.storage import Storage
@@ -67,8 +67,7 @@ def _adopt(sweep: Sweep, digests: dict[str, str], storage: Storage) -> None:
     if "sweep.json" in names:
         record = json.loads(storage.read("sweep.json"))
         check_format(record, Path(storage.out))
-        # A setting that the sweep's release did not have was at its default.
-        before = flatten(type(sweep.settings())().model_dump(mode="json")) | record["settings"]
+        before = with_defaults(type(sweep.settings()), record["settings"])
         keys = record["settings"].keys() | now.keys()
         if changes := [
             f"{key}: {before.get(key)} → {now.get(key)}" for key in sorted(keys) if before.get(key) != now.get(key)

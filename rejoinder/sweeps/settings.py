@@ -103,11 +103,8 @@ def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
             sweep.settings({key: value})
     stages, names = _METRICS[base.recipe]
     stages = tuple(stage for stage in stages if sweep.fixed.get(f"{stage}.enabled", True))
-    if base.custom_reward.function and search.metric == f"{stages[-1]}.valid.custom_reward":
-        return sweep
-    if search.metric not in {f"{stage}.valid.{name}" for stage in stages for name in names}:
-        raise RejoinderError(
-            f"sweep.metric must be STAGE.valid.METRIC, with a stage from {', '.join(stages)} and a metric from "
-            f"{', '.join(names)}. Test data never chooses settings."
-        )
+    allowed = [f"{stage}.valid.{name}" for stage in stages for name in names]
+    allowed += [f"{stages[-1]}.valid.custom_reward"] * bool(base.custom_reward.function)
+    if search.metric not in allowed:
+        raise RejoinderError(f"sweep.metric must be one of {', '.join(allowed)}. Test data never chooses settings.")
     return sweep

@@ -6,10 +6,12 @@ runs:
   weasul: {}
   gpt2:
     agent: {model: distilbert/distilgpt2, prompt_tokens: 384, width: 256, heads: 4, encoder_layers: 2, start_from: null}
-    modules: {max_steps: 10}  # No table reads its modules, or meets its user.
-    supervised: {epochs: 1, max_steps: 150, batch_size: 8, learning_rate: 2.0e-4, validations: 1}
-    user: {max_steps: 1, batch_size: 8, learning_rate: 1.0e-4}
+    supervised: {epochs: 1, max_steps: 150, batch_size: 8, learning_rate: 2.0e-4, optimizer: adam, validations: 1}
     weak_supervision.enabled: false
+    # No table reads its modules, or meets its user.
+    modules: {max_steps: 10}
+    user: {max_steps: 1, batch_size: 8, learning_rate: 1.0e-4}
+    starters: 20
   short: &short {weak_supervision.max_steps: 40, weak_supervision.validations: 1, keep_better: false}
   short-control: {<<: *short, weak_supervision.policy_weight: 0}
   literal:
@@ -105,7 +107,8 @@ tables:
   gpt2:
     title: Against a fine-tuned GPT-2
     figures:
-      For each word: test.word_perplexity
+      Perplexity for each word: test.word_perplexity
+      On the whole test file: whole_test.word_perplexity
       BLEU-4: test.bleu4
       Distinct-1: test.distinct1
       Distinct-2: test.distinct2

@@ -37,7 +37,7 @@ The text is `context: … user: … assistant: … user: …` on one line. `cont
 """
 
 
-def write_model_card(folder: Path, settings: SemiDqgSettings, reader: QueryInput, abstains: bool, f1: float) -> None:
+def write_model_card(folder: Path, settings: SemiDqgSettings, reader: QueryInput, f1: float) -> None:
     budgets = settings.input
     rules = {
         "It is lower-cased.": budgets.lowercase,
@@ -49,7 +49,9 @@ def write_model_card(folder: Path, settings: SemiDqgSettings, reader: QueryInput
         f"Tool results, cut to {budgets.tool_tokens} tokens, stand as `tool:` before their reply.": budgets.tool_tokens,
         f"The oldest utterances are dropped, whole, until all fits in {budgets.source_tokens} tokens.": True,
         f"No search is needed where the end token's probability at the first step is at least {budgets.abstain_from}. "
-        "Elsewhere give `generate` `min_new_tokens=1`, or it will also abstain when it is merely unsure.": abstains,
+        "Elsewhere give `generate` `min_new_tokens=1`, or it will also abstain when it is merely unsure.": (
+            budgets.abstains
+        ),
     }
     before, after = ([json.dumps(text, ensure_ascii=False)] * bool(text) for text in reader.frame)
     card = _CARD.format(

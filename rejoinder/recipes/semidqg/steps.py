@@ -143,5 +143,5 @@ class Steps:
         model = QueryProducer.load(self.pretrained, self.settings.input, lora_rank=self.settings.lora_rank)
         load_weights(model, trained_arrays(qp.task, PART))
         model.save(folder)
-        describe_export(folder, "semidqg", input=self.settings.input.model_dump(), abstains=self.data.abstains)
-        write_model_card(folder, self.settings, model.input, self.data.abstains, qp.f1)
+        describe_export(folder, "semidqg", input=self.settings.input.model_dump())
+        write_model_card(folder, self.settings, model.input, qp.f1)

@@ -26,11 +26,8 @@ class QueryProducer:
     def load(cls, path: str | PathLike[str], precision: str = "fp32") -> Self:
         """From a run's folder, or its `model/`."""
         folder, details = find_export(path, "semidqg")
-        settings = InputSettings(**details["input"])
-        return cls(
-            Pool(Sampler, whole_machine(precision), SharedFolder(folder), settings).start(),
-            details.get("abstains", False),
-        )
+        settings = InputSettings(**{"abstain_from": 1} | details["input"])  # One with no threshold never abstains.
+        return cls(Pool(Sampler, whole_machine(precision), SharedFolder(folder), settings).start(), settings.abstains)
 
     def query(self, messages: Messages) -> str:
         """The search query for the assistant's next reply. It is empty if the reply needs no search."""

@@ -85,14 +85,16 @@ def _draw_back(steps: Steps, trained: Task, given: Task, user: Task, supervised:
     """Keep the largest share of the change in the weights that is within the tolerance, and so most of the gain."""
 
     def compute(folder: Path) -> dict[str, Any]:
+        valid = steps.splits["valid"]
         start, end = (trained_arrays(task, "agent") for task in (given, trained))
         for share in _SHARES:
             weights = {name: array + share * (end[name] - array) for name, array in start.items()}
             agent = steps.job.runtime.version(weights)
-            if not _too_perplexed(steps, steps.evaluator.perplexity(steps.splits["valid"], agent), supervised):
+            if not _too_perplexed(steps, perplexity := steps.evaluator.perplexity(valid, agent), supervised):
                 break
         write_arrays(folder / WEIGHTS, with_prefix("agent", weights))
-        return {"change_kept": share, "valid": _validate(steps, agent, steps.yardstick(given, user))}
+        played = steps.evaluator.conversations(valid, steps.settings.starters, agent, steps.yardstick(given, user))
+        return {"change_kept": share, "valid": perplexity | played}
 
     return steps.job.run.task("weak_supervision/drawn_back", [trained.key], compute)
 
