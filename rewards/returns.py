@@ -19,6 +19,12 @@ def specificity(conversations: Sequence[Conversation]) -> np.ndarray:
     return rarity - rarity.mean()
 
 
+def built_in_rewards(rollouts: Rollouts, settings: ReturnSettings) -> np.ndarray:
+    """The estimator learns from three categories, so it says little once most replies are VeryHigh."""
+    lowest = np.nanmin(rollouts.transitions.logits, 1)
+    return rollouts.rewards + settings.score_share * (lowest - rollouts.rewards)
+
+
 def advantages(rollouts: Rollouts, max_turns: int, settings: ReturnSettings) -> np.ndarray:
     """[agent turns, replies], with the spoken reply in column 0.
 

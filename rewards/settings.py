@@ -63,6 +63,8 @@ class ReturnSettings(Settings):
     """Weight of −log π in the reward. The paper's 1 swamps the estimator and ends in word salad."""
     kl: NonNegativeFloat = 0.05
     """Weight of the log-ratio to the supervised agent, which keeps the policy fluent. The paper has none."""
+    score_share: float = Field(0.0, ge=0, le=1)
+    """Share of the built-in reward that is the lowest module score's logit, and not f. It tells good from better."""
     specificity: NonNegativeFloat = 0.0
     """Weight of how rare a reply's tokens are in the batch. It stops the agent from settling on a few safe replies."""
     baseline: bool = True

@@ -23,7 +23,7 @@ from rejoinder.rewards.estimator import HIGH, LOW, VERY_HIGH, Estimator, Transit
 from rejoinder.rewards.grading import Grader, Rollouts
 from rejoinder.rewards.negatives import contrasts, shuffled
 from rejoinder.rewards.probes import probe_metrics
-from rejoinder.rewards.returns import advantages
+from rejoinder.rewards.returns import advantages, built_in_rewards
 from rejoinder.rewards.settings import QualitySettings, ReturnSettings
 from tests import toys
 
@@ -223,6 +223,12 @@ def test_length_neutral_advantages_do_not_follow_length():
     replies[:] = [reply._replace(tokens=(1,) * (1 + at)) for at, reply in enumerate(replies)]
     found = advantages(batch, 1, ReturnSettings(baseline=True, length_neutral=True))[0, 1:]
     assert found * batch.rewards.std() == pytest.approx([0.5, -1, 0.5], abs=1e-4)
+
+
+def test_the_lowest_logit_takes_its_share_of_the_reward():
+    logits = np.array([[3, 2, math.nan], [1, 5, -2]])
+    batch = Rollouts([], Transitions(None, None, logits, None, None), np.array([1.0, 2.0]), None)
+    assert built_in_rewards(batch, ReturnSettings(score_share=0.25)).tolist() == [1.25, 1]
 
 
 def test_specificity_pays_for_tokens_that_other_conversations_lack():

@@ -10,8 +10,8 @@ weak_supervision:
   max_steps: 120
   validations: 4
   learning_rate: 3.0e-4
-  policy_weight: 3
+  policy_weight: 1.5
   actions: in_context
   corrupted_pairs: true
-  returns: {length_neutral: true, specificity: 1}
+  returns: {length_neutral: true, score_share: 0.7, specificity: 2}
 overlap: {chunk_size: 32}

@@ -13,5 +13,6 @@ weak_supervision:
   estimator_warmup: 3
   validations: 1
   ewc: 0
-  returns: {specificity: 0}  # Six conversations cannot say what is rare.
+  policy_weight: 3
+  returns: {score_share: 0, specificity: 0}  # Six conversations cannot say what is rare.
 overlap: {chunk_size: 6}

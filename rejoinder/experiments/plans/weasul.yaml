@@ -18,7 +18,7 @@ runs:
     <<: *short
     self_play.samples: 0
     weak_supervision: {actions: sentence, corrupted_pairs: false, estimator_penalty: 0, policy_weight: 1, select: perplexity}
-    weak_supervision.returns: {entropy: 1, kl: 0, baseline: false, length_neutral: false, specificity: 0}
+    weak_supervision.returns: {entropy: 1, kl: 0, baseline: false, length_neutral: false, score_share: 0, specificity: 0}
   no-relevance: {<<: *short, weak_supervision.modules: [coherence, flow]}
   no-coherence: {<<: *short, weak_supervision.modules: [relevance, flow]}
   no-flow: {<<: *short, weak_supervision.modules: [relevance, coherence]}

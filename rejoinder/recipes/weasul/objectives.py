@@ -19,7 +19,7 @@ from rejoinder.rewards.estimator import CATEGORIES, Estimator, Transitions, esti
 from rejoinder.rewards.grading import Grader, Rollouts, join_transitions
 from rejoinder.rewards.negatives import Contrast, contrasts
 from rejoinder.rewards.quality import Agent, lowest_scores
-from rejoinder.rewards.returns import advantages
+from rejoinder.rewards.returns import advantages, built_in_rewards
 
 _FISHER_EXAMPLES = 128
 
@@ -78,9 +78,10 @@ def _policy_term(policy: Speaker, rollouts: Rollouts, settings: WeaSuLSettings) 
     weak = settings.weak_supervision
     turns = [turn for conversation in rollouts.conversations for turn in conversation.turns]
     used = slice(1, None) if settings.self_play.samples else slice(0, 1)
+    rewards = built_in_rewards(rollouts, weak.returns)
     if settings.custom_reward.function:
-        rollouts = rollouts._replace(rewards=settings.custom_reward.mixed(rollouts.rewards, rollouts.custom_rewards))
-    gains = advantages(rollouts, settings.self_play.turns, weak.returns)[:, used]
+        rewards = settings.custom_reward.mixed(rewards, rollouts.custom_rewards)
+    gains = advantages(rollouts._replace(rewards=rewards), settings.self_play.turns, weak.returns)[:, used]
     outputs = [[reply.tokens for reply in turn.replies[used]] for turn in turns]
     scale = weak.policy_weight / sum(len(tokens) for group in outputs for tokens in group)
 
