@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,7 +35,10 @@ def print_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         table.add_column(column, overflow="fold")
     for row in rows:
         table.add_row(*(plain(cell(value)) for value in row))
-    console.print(table)
+    narrowest = console.measure(table, options=console.options.update_width(sys.maxsize)).minimum
+    if narrowest > console.width:  # A long line reads better than names and numbers broken in two.
+        table.width = narrowest
+    console.print(table, crop=False)
 
 
 def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:

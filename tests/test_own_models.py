@@ -12,6 +12,7 @@ from rejoinder.data.reading import read_labelled
 from rejoinder.policies.interface import Decoding
 from rejoinder.policies.query_producer import QueryProducer
 from rejoinder.policies.settings import InputSettings
+from rejoinder.runs.files import read_json, write_json
 from tests import toys
 
 STAGE_1 = {"pseudo_label.enabled": False, "reinforce.enabled": False}
@@ -73,6 +74,10 @@ def test_a_producer_learns_to_abstain(semidqg, tmp_path):
     producer, conversations = rejoinder.QueryProducer.load(tmp_path / "run"), [each[:1] for each in dialogues[5:7]]
     assert [len(queries) > 0 for queries in producer.queries(conversations, top_k=3)] == [True, False]
     assert producer.query(conversations[1]) == ""
+    details = read_json(file := tmp_path / "run/model/rejoinder.json")
+    del details["input"]["abstain_from"]  # As the first release stored it.
+    write_json(file, details)
+    assert rejoinder.QueryProducer.load(tmp_path / "run").query(conversations[1]) != ""
 
 
 def test_chinese_from_scratch_has_no_stray_spaces_and_needs_a_tokenizer_that_covers_it(semidqg, tmp_path):
