@@ -78,6 +78,9 @@ class QueryInput:
             moved = bool(self.settings.opening_as_context and context_budget and not turn.context and turn.position > 1)
             context, earlier = turn.messages[0].content if moved else turn.context, turn.position - moved
             head = [piece("context", context, context_budget)] if context_budget else []
+            if skips := self._skips(turn):
+                # Twice each, since the model learns too little from one token.
+                head.insert(0, piece("skipped", " ".join(["skip skip"] * skips), self.room // 4))
             budget = left = self.room - sum(part.size for part in head)
             history: list[_Piece] = []
             for message in reversed(turn.history(limit=min(self.room, earlier))):
@@ -96,6 +99,11 @@ class QueryInput:
             texts.append(" ".join(part.text for part in parts))
             truncated.append(len(history) < earlier or any(part.clipped for part in parts))
         return [Source(*each) for each in zip(texts, self.prompts(texts), truncated, strict=True)]
+
+    def _skips(self, turn: Turn) -> int:
+        count = self.settings.earlier_skips
+        labels = [m.queries for m in turn.history(limit=4 * count) if m.role == "assistant" and m.queries is not None]
+        return labels[-count:].count(())
 
     def prompts(self, texts: Sequence[str]) -> list[Tokens]:
         before, after = self._frame_ids

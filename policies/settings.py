@@ -20,6 +20,8 @@ class InputSettings(Settings):
     """In a dialogue with no context, the first utterance takes its place from the third on. It names the topic."""
     tool_tokens: int = Field(0, ge=0)
     """Budget for the tool results and system messages that came before each earlier utterance. 0 leaves them out."""
+    earlier_skips: int = Field(0, ge=0, le=20)
+    """Tell the model how many of the last so many labelled replies needed no search, which helps it to abstain."""
     response_tokens: int = Field(64, ge=4)
     """Budget for the response that RA sees, on top of `source_tokens`."""
     query_tokens: int = Field(64, ge=2)

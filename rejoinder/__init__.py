@@ -1,5 +1,6 @@
 """Reinforcement learning for dialogue models, on Ray."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from rejoinder.search.index import SearchIndex
 
 __all__ = ["Agent", "QueryProducer", "RejoinderError", "SearchIndex", "train"]
+
+# Read as torch is imported. By default its threads spin so long that one other busy process slows them tenfold.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 _HOMES = {
     "Agent": "recipes.weasul.trained",

@@ -61,3 +61,15 @@ def test_budgets_hold_and_qp_never_sees_the_response(texts, context):
     assert len(ra.tokens) <= 21
     assert ra.text.startswith(qp.text)
     assert qp == source(*texts[:-1], "another response", context=context)
+
+
+def test_earlier_skips_are_told_and_no_query_or_own_label_is():
+    reader = QueryInput(TOKENIZER, InputSettings(earlier_skips=2))
+    replies = tuple(Message("assistant", "tea", queries) for queries in ((), (), None, ("rome",), ()))
+    texts = [reader.sources([Turn(0, at, "", replies)])[0].text for at in (0, 3, 4)]
+    assert [text.partition("context:")[0] for text in texts] == [
+        "",
+        "skipped:" + " skip" * 4 + " ",
+        "skipped: skip skip ",
+    ]
+    assert "rome" not in texts[2]

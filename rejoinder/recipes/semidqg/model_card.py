@@ -46,6 +46,8 @@ def write_model_card(folder: Path, settings: SemiDqgSettings, reader: QueryInput
         "With no system message and two utterances or more, the first one moves into the context.": (
             budgets.opening_as_context and budgets.context_tokens
         ),
+        f"If any of the last {budgets.earlier_skips} replies needed no search, `skipped:` comes first, with "
+        "`skip skip` for each.": budgets.earlier_skips,
         f"Tool results, cut to {budgets.tool_tokens} tokens, stand as `tool:` before their reply.": budgets.tool_tokens,
         f"The oldest utterances are dropped, whole, until all fits in {budgets.source_tokens} tokens.": True,
         f"No search is needed where the end token's probability at the first step is at least {budgets.abstain_from}. "
