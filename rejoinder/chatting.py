@@ -14,7 +14,9 @@ def _hear(role: str, messages: list[dict[str, str]]) -> bool:
     """Whether the input goes on. An empty line adds nothing."""
     print(f"{role}: ", end="", file=sys.stderr, flush=True)
     line = sys.stdin.readline()
-    if line.strip():
+    if not line:
+        print(file=sys.stderr)
+    elif line.strip():
         messages.append({"role": role, "content": line.strip()})
     return bool(line)
 
