@@ -71,7 +71,7 @@ class FastProduct(nn.Module):
     """What `accelerate` turns a model's linear layers into."""
 
     weight: Tensor
-    bias: Tensor
+    bias: Any
     frozen: str | None = None
     """The precision that `freeze` promised, until the weights next change."""
     kernel: Kernel | None = None
