@@ -1,7 +1,6 @@
 """Runs on Ray, disturbed in every way, against the same run with `--local`."""
 
 import ipaddress
-import logging
 import os
 import signal
 import time
@@ -59,7 +58,7 @@ def test_three_samplers_and_killed_actors_give_the_local_result(toy, tmp_path, c
     assert summary["stages"] == toy.stages
 
 
-def test_killing_the_driver_in_each_stage_changes_nothing(toy, tmp_path, caplog):
+def test_killing_the_driver_in_each_stage_changes_nothing(toy, tmp_path):
     arguments = (
         "train",
         toy.file,
@@ -76,9 +75,9 @@ def test_killing_the_driver_in_each_stage_changes_nothing(toy, tmp_path, caplog)
             family = set(run.family()) - {*run.family("ray::DashboardAgent"), *run.family("ray::RuntimeEnvAgent")}
         assert (tmp_path / "run/stages" / task / "checkpoint.safetensors").exists()
         assert not survivors(family)
-    with caplog.at_level(logging.INFO, "rejoinder"):
-        toy.train(tmp_path / "run")
-    assert "resuming from step" in caplog.text
+    with Watched(*arguments) as run:
+        assert run.finish() == 0, run.log
+    assert "resuming from step" in run.log
     assert toys.same_run(tmp_path / "run", toy.run)
 
 

@@ -77,7 +77,7 @@ def test_a_group_given_twice_in_yaml_is_refused(tmp_path):
         ({"sweep.metric": "reinforce.test.f1"}, "Test data never chooses"),
         ({"space.reinforce.candidates": [3, 1]}, "reinforce.candidates"),
         ({"space.resources.samplers": [1, 2]}, "same in every trial"),
-        ({"sweep.metric": "reinforce.valid.custom_reward"}, "must be one of"),
+        ({"sweep.metric": "reinforce.valid.custom_reward"}, r"must be one of .*reinforce\.valid\.rougeL\. Test"),
         ({"sweep.trails": 3}, "trials"),
     ],
 )

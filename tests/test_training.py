@@ -129,13 +129,22 @@ def test_an_exported_agent_measures_as_its_run_did(weasul):
 
 def test_runs_share_stages_through_the_cache(toy, tmp_path, caplog):
     last = "reinforce" if toy.settings["recipe"] == "semidqg" else "weak_supervision"
-    other = {"reinforce.max_steps": 2} if last == "reinforce" else {"agent.temperature": 0.5}
-    toy.train(tmp_path / "first", {"resources.cache_gb": 1} | other)
+    toy.train(tmp_path / "first", {"resources.cache_gb": 1, f"{last}.max_steps": 2})
     with caplog.at_level(logging.INFO, "rejoinder"):
         toy.train(tmp_path / "second", {"resources.cache_gb": 1})
     trained = {line.split(",")[0] for line in caplog.messages if ", step " in line}
     assert len(trained) == 1 and trained.pop().startswith(last)
     assert toys.same_run(tmp_path / "second", toy.run)
+
+
+def test_another_temperature_shares_the_supervised_training_and_nothing_that_samples(weasul, tmp_path, caplog):
+    brief = {"resources.cache_gb": 1, "supervised.max_steps": 4, "weak_supervision.max_steps": 1, "starters": 8}
+    weasul.train(tmp_path / "first", brief)
+    with caplog.at_level(logging.INFO, "rejoinder"):
+        weasul.train(tmp_path / "second", brief | {"agent.temperature": 0.5})
+    cached = {line.split(":")[0] for line in caplog.messages if "from the cache" in line}
+    assert {"supervised/agent", "supervised/user"} <= cached
+    assert not cached & {"supervised/valid", "weak_supervision/agent"}
 
 
 def test_a_resume_may_change_resources_and_move_files_but_nothing_else(semidqg, tmp_path):
