@@ -34,7 +34,9 @@ def muon_step(model: nn.Module, state: Mapping[Tensor, dict[str, Tensor]], rate:
     for module in model.modules():
         if isinstance(module, nn.Linear) and (weight := module.weight).grad is not None and weight not in tables:
             gradient, weight.grad = weight.grad.div_(scale), None
-            momentum = state[weight].setdefault("momentum", torch.zeros_like(weight)).lerp_(gradient, 1 - _MOMENTUM)
+            if not state[weight]:
+                state[weight]["momentum"] = torch.zeros_like(weight)
+            momentum = state[weight]["momentum"].lerp_(gradient, 1 - _MOMENTUM)
             by_shape[weight.shape].append((weight, gradient.lerp_(momentum, _MOMENTUM)))
     for shape, pairs in by_shape.items():
         updates = orthogonalised(torch.stack([direction for _, direction in pairs]))

@@ -154,5 +154,9 @@ def probabilities(logits: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
+def lowest_logits(logits: np.ndarray) -> np.ndarray:
+    return np.nanmin(logits, -1)
+
+
 def lowest_scores(logits: np.ndarray) -> np.ndarray:
-    return probabilities(np.nanmin(logits, -1))
+    return probabilities(lowest_logits(logits))

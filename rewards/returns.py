@@ -8,6 +8,7 @@ import numpy as np
 from rejoinder.policies.self_play import Conversation
 from rejoinder.rewards.estimator import LOW
 from rejoinder.rewards.grading import Rollouts
+from rejoinder.rewards.quality import lowest_logits
 from rejoinder.rewards.settings import ReturnSettings
 
 
@@ -21,7 +22,7 @@ def specificity(conversations: Sequence[Conversation]) -> np.ndarray:
 
 def built_in_rewards(rollouts: Rollouts, settings: ReturnSettings) -> np.ndarray:
     """The estimator learns from three categories, so it says little once most replies are VeryHigh."""
-    lowest = np.nanmin(rollouts.transitions.logits, 1)
+    lowest = lowest_logits(rollouts.transitions.logits)
     return rollouts.rewards + settings.score_share * (lowest - rollouts.rewards)
 
 
