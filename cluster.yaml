@@ -21,6 +21,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: r6i.2xlarge
+      # Without a profile, Ray gives the head all of EC2 and S3. Make this one from cluster-policy.json.
+      IamInstanceProfile: {Name: rejoinder-head}
       # Ubuntu 24.04 with a current NVIDIA driver. Ray's default image is too old for this torch. To find yours:
       #   aws ssm get-parameter --region us-east-1 --query Parameter.Value --output text --name \
       #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id

@@ -50,12 +50,21 @@ def ray_capacity(cluster: bool) -> Capacity:
         running = sum(kind.resources.items() <= node["Resources"].items() for node in up)
         most = kind.max_count if kind.max_count >= 0 else 1000
         spare += [dict(kind.resources)] * max(0, most - running)
-    return Capacity([node["Resources"] for node in up], spare, cluster)
+    nodes = [node["Resources"] for node in up]
+    if not cluster and any("GPU" in node for node in nodes) and not _cuda_devices():
+        # Ray also counts Apple's and Intel's chips, and cards that this build of torch cannot use.
+        nodes = [{name: amount for name, amount in node.items() if name != "GPU"} for node in nodes]
+    return Capacity(nodes, spare, cluster)
+
+
+def _cuda_devices() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def local_capacity() -> Capacity:
     """This machine as Ray would count it, so that `--local` gives each worker the threads that Ray would."""
-    import torch
     from ray._private.utils import get_num_cpus
 
-    return Capacity([{"CPU": get_num_cpus(), "GPU": min(1, torch.cuda.device_count())}])
+    return Capacity([{"CPU": get_num_cpus(), "GPU": min(1, _cuda_devices())}])

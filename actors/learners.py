@@ -2,10 +2,9 @@
 
 import os
 import socket
-import tempfile
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +12,15 @@ from unittest.mock import patch
 
 import ray
 import torch.distributed as dist
-from ray.exceptions import ObjectLostError, RayActorError, RayError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
-from rejoinder.actors.faults import StateLost
+from rejoinder.actors.faults import StateLost, fate
 from rejoinder.actors.learner import TextLearner
 from rejoinder.actors.placement import Plan
+from rejoinder.scratch import scratch_folder
 
 
 class _Config(AlgorithmConfig):
@@ -65,13 +65,13 @@ class Learners:
             learner_config_dict={**options, "device": plan.device},
             add_default_connectors_to_learner_pipeline=False,
         )
-        self._scratch = tempfile.TemporaryDirectory(prefix="rejoinder-")
-        with nullcontext() if cluster else _meet_in_a_file(Path(self._scratch.name) / "store"):
+        self._scratch = ExitStack()
+        with nullcontext() if cluster else _meet_in_a_file(self._scratch.enter_context(scratch_folder()) / "store"):
             try:
                 empty = MultiRLModuleSpec(rl_module_specs={})
                 self._group = LearnerGroup(config=config, module_spec=empty, placement_group=group)
-            except RayActorError as error:
-                raise StateLost("a learner died as it started") from error
+            except (RayActorError, OutOfMemoryError) as error:
+                raise StateLost(f"a learner {fate(error)} as it started") from error
         if self.remote:
             # Its shutdown would remove the placement group, which the pools and a Tune trial live in too.
             self._group._backend_executor._placement_group = None
@@ -89,7 +89,7 @@ class Learners:
             try:
                 result = ray.get(done)
             except RayError as error:
-                raise StateLost("a learner died") from error
+                raise StateLost(f"a learner {fate(error)}") from error
             if isinstance(result, _Failure):
                 if isinstance(result.error, ObjectLostError | RayActorError) or self._any_dead():
                     raise StateLost("a learner died") from result.error
@@ -110,4 +110,4 @@ class Learners:
         if self.remote:
             self._group._backend_executor.shutdown(graceful_termination=False)
         self._group.shutdown()
-        self._scratch.cleanup()
+        self._scratch.close()

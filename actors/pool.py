@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
-from rejoinder.actors.faults import StateLost
+from rejoinder.actors.faults import StateLost, fate
 from rejoinder.actors.worker import Worker
 from rejoinder.errors import RejoinderError
 
@@ -95,14 +95,21 @@ class RayPool(Pool):
             try:
                 self._get(ready, float("inf"))
             except ray.exceptions.RayError as error:
-                failure = error
+                failure: Exception = error
                 if getattr(error, "actor_init_failed", False):
                     break
+                failure = self._given_up("as they started", fate(error))
             except _Closed:
                 return
             else:
                 return self._free.put(slot)
         self._free.put(failure)
+
+    def _given_up(self, when: str, cause: str) -> RejoinderError:
+        return RejoinderError(
+            f"{_ATTEMPTS} {self.kind.__name__} actors in a row died or hung {when}. The last one {cause}. For memory, "
+            "lower resources.samplers or overlap.chunk_size. If the work is slow, raise resources.chunk_seconds."
+        )
 
     def _get(self, reference: Any, seconds: float) -> Any:
         import ray
@@ -146,16 +153,13 @@ class RayPool(Pool):
                     raise StateLost("published weights were lost") from error
                 raise error.cause if isinstance(error.cause, RejoinderError) else error from None
             except exceptions.RayError as error:
-                fate = "hung" if isinstance(error, exceptions.GetTimeoutError) else "died"
-                _log.warning("A %s %s. Replacing it, and doing its chunk again.", self.kind.__name__, fate)
+                cause = fate(error)
+                _log.warning("A %s %s. Replacing it, and doing its chunk again.", self.kind.__name__, cause)
                 self._replace(slot)
             else:
                 self._free.put(slot)
                 return result
-        raise RejoinderError(
-            f"{_ATTEMPTS} {self.kind.__name__} actors in a row died or hung on the same chunk. "
-            "Check the nodes' memory, or raise resources.chunk_seconds if the work is that slow."
-        )
+        raise self._given_up("on the same chunk", cause)
 
     def close(self) -> None:
         import ray

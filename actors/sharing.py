@@ -2,7 +2,6 @@
 
 import io
 import tarfile
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -13,6 +12,8 @@ from rejoinder.data.records import Turn
 from rejoinder.rewards.custom import CustomReward
 from rejoinder.rewards.interface import Reward
 from rejoinder.rewards.settings import CustomRewardSettings
+from rejoinder.scratch import scratch_folder
+from rejoinder.user_code import UserCode
 
 T = TypeVar("T")
 
@@ -52,10 +53,10 @@ class SharedFolder:
         if self._archive is None:
             yield self._path
             return
-        with tempfile.TemporaryDirectory(prefix="rejoinder-") as folder:
+        with scratch_folder() as folder:
             with tarfile.open(fileobj=io.BytesIO(self._archive.get())) as tar:
                 tar.extractall(folder, filter="data")
-            yield Path(folder)
+            yield folder
 
 
 class SharedReward:
@@ -67,4 +68,6 @@ class SharedReward:
     @cached_property
     def loaded(self) -> Reward[Turn, str]:
         self._files = ExitStack()
-        return CustomReward(self._files.enter_context(self.folder.open()), str(self.settings.function))
+        return CustomReward(
+            UserCode(self._files.enter_context(self.folder.open()), "reward", str(self.settings.function))
+        )

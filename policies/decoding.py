@@ -1,5 +1,6 @@
 """The one decoding loop: greedy, beam search, sampling and blocked sampling, for both policies."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rejoinder.errors import Diverged
 from rejoinder.policies.interface import Candidate, Decoding
 
 _BLOCK = 128
@@ -56,8 +58,10 @@ def decode(steps: Stepping, how: Decoding, max_tokens: int, bans: Bans | None = 
     search = (_Beams if beams else _Samples)(sources, how, steps.end, max_tokens, device, bans)
     logits = steps.first_logits()
     if how.empty_from is not None:
-        empty = logits.softmax(-1, torch.float32)[:, steps.end] >= how.empty_from
-        logits[:, steps.end] += torch.where(empty, _DECISIVE, -_DECISIVE).to(logits.dtype)
+        logits = logits.float().log_softmax(-1)
+        own = logits[:, steps.end].clone()
+        logits[:, steps.end] += torch.where(own.exp() >= how.empty_from, _DECISIVE, -_DECISIVE)
+        pushes, normalisers = (logits[:, steps.end] - own).tolist(), logits.logsumexp(-1).tolist()
     check_every = STEPS_BETWEEN_CHECKS[device.type]
     for position in range(max_tokens):
         tokens, parents = search.advance(logits if how.temperature == 1 else logits.float() / how.temperature, position)
@@ -70,7 +74,15 @@ def decode(steps: Stepping, how: Decoding, max_tokens: int, bans: Bans | None = 
             steps.regroup(np.bincount(search.owners[search.live], minlength=sources))
         if position + 1 < max_tokens:
             logits = steps.logits(tokens, parents)
-    return search.candidates()
+    groups = search.candidates()
+    if not all(group and all(math.isfinite(each.logprob) for each in group) for group in groups):
+        raise Diverged("the model's outputs are not finite")
+    if how.empty_from is None:
+        return groups
+    return [  # Undo the push, so that each log-probability is the model's own.
+        [each._replace(logprob=each.logprob + total - push * (each.tokens[0] == steps.end)) for each in group]
+        for group, push, total in zip(groups, pushes, normalisers, strict=True)
+    ]
 
 
 def _in_blocks(x: Tensor, fill: float) -> Tensor:

@@ -55,6 +55,7 @@ class Corpus(NamedTuple):
     contexts: pa.Array
     texts: pa.Array
     speakers: np.ndarray
+    learned: np.ndarray
     vectors: np.ndarray
     garbled: np.ndarray
     """Vectors of some of the utterances with their bigrams shuffled."""
@@ -70,6 +71,7 @@ class Corpus(NamedTuple):
             pa.array([messages[0].aside for messages in dialogues], pa.large_string()),
             pa.array([message.content for messages in dialogues for message in messages], pa.large_string()),
             np.array([SPEAKERS[message.role] for messages in dialogues for message in messages]),
+            np.array([message.learned for messages in dialogues for message in messages]),
             **vectors,
         )
 
@@ -83,6 +85,8 @@ class Corpus(NamedTuple):
             texts, context = (*self.texts[start:stop].to_pylist(), ""), self.contexts[dialogue].as_py()
             for at in range(start, stop + (endings and self.speakers[stop - 1] == AGENT)):
                 if (speaker := int(self.speakers[at]) if at < stop else USER) not in speakers:
+                    continue
+                if at < stop and not self.learned[at]:
                     continue
                 first = max(start, at - window)
                 said = texts[first - start : at - start]

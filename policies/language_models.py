@@ -23,6 +23,16 @@ def is_causal(folder: Path) -> bool:
     return not AutoConfig.from_pretrained(folder).is_encoder_decoder
 
 
+def end_of_turn(tokenizer: Any) -> int:
+    """Return the special token with which the chat template ends a reply, or else the tokenizer's own end."""
+    said = [{"role": role, "content": text} for role, text in (("user", "a"), ("assistant", "\ue000"), ("user", "b"))]
+    after = tokenizer.apply_chat_template(said, tokenize=False).rpartition("\ue000")[2].lstrip()
+    added = tokenizer.added_tokens_decoder.items()
+    return next(
+        (at for at, token in added if token.special and after.startswith(token.content)), tokenizer.eos_token_id
+    )
+
+
 def set_generation(model: Any, tokenizer: Any, end: int, max_tokens: int, **sampling: Any) -> None:
     """Keep only the special tokens: a checkpoint's own decoding habits, such as a minimum length, are not ours."""
     special = {name: getattr(model.generation_config, name) for name in ("decoder_start_token_id", "bos_token_id")}

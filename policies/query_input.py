@@ -1,14 +1,18 @@
 """A turn as the text, and so the tokens, that QP or RA reads."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from tokenizers import Regex, decoders
 
-from rejoinder.data.records import Turn
+from rejoinder.data.records import Message, Turn, one_line
 from rejoinder.data.words import CHINESE
 from rejoinder.policies.interface import Tokens
+from rejoinder.policies.language_models import end_of_turn
 from rejoinder.policies.settings import InputSettings
+from rejoinder.policies.vocabulary import for_typed_text
 
 _CHARACTERS_PER_TOKEN = 16
 """More than any tokenizer averages: text past this many characters for each token of a budget cannot fit."""
@@ -41,9 +45,7 @@ class QueryInput:
 
     def __init__(self, tokenizer: Any, settings: InputSettings, causal: bool = False) -> None:
         self.settings, self.causal = settings, causal
-        self.tokenizer = tokenizer.backend_tokenizer
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
+        backend = tokenizer.backend_tokenizer
         self.templated = causal and bool(tokenizer.chat_template)
         self.frame = ("", _CUE if causal else "")
         """What stands before and after the marked text."""
@@ -53,38 +55,34 @@ class QueryInput:
                 "\0"
             )
             self.frame = before, after
-        self.tokenizer.encode_special_tokens = False
-        self._frame_ids = [self.tokenizer.encode(text, add_special_tokens=False).ids for text in self.frame]
-        self.tokenizer.encode_special_tokens = True  # A "</s>" that somebody typed stays text.
-        if " " in self.tokenizer.decode(self.tokenizer.encode("北京").ids).strip():
+        self._frame_ids = tokenizer(list(self.frame), add_special_tokens=False, split_special_tokens=False).input_ids
+        if " " in backend.decode(backend.encode("北京").ids).strip():
             # BERT's tokenizers make a word of each Chinese character. Mended in the tokenizer, exports have it too.
             closing = decoders.Replace(Regex(_SPACE_BESIDE_CHINESE), "")
-            self.tokenizer.decoder = decoders.Sequence([self.tokenizer.decoder, decoders.Fuse(), closing])
+            backend.decoder = decoders.Sequence([backend.decoder, decoders.Fuse(), closing])
+        self.tokenizer = for_typed_text(backend)
         self.unknown: int | None = tokenizer.unk_token_id
-        self.end: int = tokenizer.eos_token_id
+        self.end: int = (
+            end_of_turn(tokenizer) if self.templated and settings.ends_with == "turn" else tokenizer.eos_token_id
+        )
         self.room = settings.source_tokens - tokenizer.num_special_tokens_to_add()
 
     def sources(self, turns: Sequence[Turn], with_response: bool = False) -> list[Source]:
-        pieces: dict[tuple[str, str, int], _Piece] = {}  # Turns of one dialogue share most of their utterances.
-
-        def piece(mark: str, text: str, budget: int) -> _Piece:
-            if (mark, text, budget) not in pieces:
-                pieces[mark, text, budget] = self._piece(mark, text, budget)
-            return pieces[mark, text, budget]
-
+        piece = cache(self._piece)  # Turns of one dialogue share most of their utterances.
         texts, truncated = [], []
         context_budget = min(self.settings.context_tokens, self.room // 2)
         for turn in turns:
             moved = bool(self.settings.opening_as_context and context_budget and not turn.context and turn.position > 1)
-            context, earlier = turn.messages[0].content if moved else turn.context, turn.position - moved
+            context, earlier = turn.messages[0].text if moved else one_line(turn.context), turn.position - moved
             head = [piece("context", context, context_budget)] if context_budget else []
             if skips := self._skips(turn):
                 # Twice each, since the model learns too little from one token.
                 head.insert(0, piece("skipped", " ".join(["skip skip"] * skips), self.room // 4))
             budget = left = self.room - sum(part.size for part in head)
             history: list[_Piece] = []
-            for message in reversed(turn.history(limit=min(self.room, earlier))):
-                part = piece(message.role, message.content, budget)
+            newest_first = turn.history(limit=min(self.room, earlier))[::-1]
+            for message, share in zip(newest_first, self._shares(newest_first, budget, piece), strict=False):
+                part = piece(message.role, message.text, share)
                 if history and part.size > left:
                     break
                 history.append(part)
@@ -99,6 +97,26 @@ class QueryInput:
             texts.append(" ".join(part.text for part in parts))
             truncated.append(len(history) < earlier or any(part.clipped for part in parts))
         return [Source(*each) for each in zip(texts, self.prompts(texts), truncated, strict=True)]
+
+    def _shares(self, messages: Sequence[Message], budget: int, piece: Callable[[str, str, int], _Piece]) -> list[int]:
+        """Return a budget for each of the messages that stay, newest first. The longest give up the most."""
+        if (least := self.settings.message_tokens) is None:
+            return [budget] * len(messages)
+        sizes: list[int] = []
+        floors: list[int] = []
+        for message in messages:
+            size = piece(message.role, message.text, budget).size
+            floor = min(size, min(least, budget // 3) if sizes else budget // 3)
+            if sum(floors) + floor > budget:
+                break
+            sizes.append(size)
+            floors.append(floor)
+
+        def capped(cap: int) -> list[int]:
+            return [max(floor, min(size, cap)) for floor, size in zip(floors, sizes, strict=True)]
+
+        shares = capped(bisect_right(range(budget + 1), budget, key=lambda cap: sum(capped(cap))) - 1)
+        return [budget if share == size else share for share, size in zip(shares, sizes, strict=True)]
 
     def _skips(self, turn: Turn) -> int:
         count = self.settings.earlier_skips
@@ -121,8 +139,19 @@ class QueryInput:
         )
 
     def _piece(self, mark: str, text: str, budget: int) -> _Piece:
-        """An utterance that is over its budget keeps its end, where a question usually is. Others keep their start."""
-        keep_end, whole = mark in ("user", "assistant"), len(text)
+        """An utterance that is over its budget loses its middle, since a question may stand at either end."""
+        spoken = mark in ("user", "assistant")
+        found = self._one_end(mark, text, budget, keep_end=spoken)
+        if not (found.clipped and spoken and self.settings.message_tokens):
+            return found
+        start = self._one_end(mark, text, (budget + 1) * 3 // 5, keep_end=False)
+        end = self._one_end(mark, text, budget - start.size, keep_end=True).text.removeprefix(f"{mark}:")
+        first, last = (words[:-1] or words for words in (start.text.split(" ")[1:], end.split()[::-1]))  # Whole words.
+        joined = self._one_end(mark, " ".join([*first, "...", *last[::-1]]), budget, keep_end=False)
+        return joined._replace(clipped=True)
+
+    def _one_end(self, mark: str, text: str, budget: int, keep_end: bool) -> _Piece:
+        whole = len(text)
         reach = budget * _CHARACTERS_PER_TOKEN
         text = self._cased(text[-reach:] if keep_end else text[:reach])
         while True:

@@ -21,10 +21,10 @@ _ROW_COST = 4
 class QueryProducer(nn.Module):
     def __init__(self, model: Any, tokenizer: Any, settings: InputSettings, lora_rank: int | None = None) -> None:
         super().__init__()
-        set_generation(model, tokenizer, tokenizer.eos_token_id, settings.query_tokens)
         self.model, self.tokenizer = model, tokenizer
         self._merge = add_adapters(model, lora_rank) if lora_rank else None
         self.input = QueryInput(tokenizer, settings, causal=not model.config.is_encoder_decoder)
+        set_generation(model, tokenizer, self.input.end, settings.query_tokens)
         self.policy = token_policy(model, settings.query_tokens)
 
     @classmethod

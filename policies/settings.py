@@ -1,6 +1,6 @@
 """Settings of the two policies. They import no torch, so that a mistake in them is reported at once."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -13,7 +13,9 @@ class InputSettings(Settings):
     lowercase: bool = True
     """Lower-case inputs and queries."""
     source_tokens: int = Field(256, ge=8)
-    """Budget for the context and the history together. The oldest turns go first."""
+    """Budget for the context and the history together."""
+    message_tokens: int | None = Field(24, ge=8)
+    """Long messages are shortened, down to this budget, before the oldest is dropped. With null, none is."""
     context_tokens: int = Field(48, ge=0)
     """Budget for the context (the system message). At most half of `source_tokens`. 0 leaves it out."""
     opening_as_context: bool = False
@@ -26,6 +28,8 @@ class InputSettings(Settings):
     """Budget for the response that RA sees, on top of `source_tokens`."""
     query_tokens: int = Field(64, ge=2)
     """Longest query, with its end token."""
+    ends_with: Literal["turn", "eos"] = "turn"
+    """A chat model ends a query with its template's end of turn, or with its tokenizer's end token."""
     abstain_from: float = Field(0.5, gt=0, le=1)
     """Given labels that need no search, abstain where that is at least this likely. Lower it to search less often."""
 

@@ -1,5 +1,6 @@
 """Any other language model as a policy, by its own `forward` and key-value cache."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -12,6 +13,8 @@ from torch.nn import functional as F
 from rejoinder.policies.decoding import Bans, decode
 from rejoinder.policies.interface import Candidate, Decoding, Tokens
 from rejoinder.policies.kernels import pick_logprobs
+
+_ATTENTION = "(full|sliding|chunked)_attention"
 
 
 def _pad(rows: Sequence[Tokens], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
@@ -88,8 +91,14 @@ class ThroughForward:
     def score(self, states: Sequence[Tokens], outputs: Sequence[Sequence[Tokens]], temperature: float = 1.0) -> Tensor:
         flat = list(chain(*outputs))
         targets, real = _pad(flat, self.model.device)
-        if not self.model.config.is_encoder_decoder and all(len(group) == 1 for group in outputs):
-            logits = self._in_one_pass(states, flat)
+        # A recurrent layer writes over its cache, so no gradient can pass back through that.
+        recurrent = not all(
+            re.fullmatch(_ATTENTION, kind) for kind in getattr(self.model.config, "layer_types", None) or ()
+        )
+        if not self.model.config.is_encoder_decoder and (recurrent or all(len(group) == 1 for group in outputs)):
+            logits = self._in_one_pass(
+                [state for state, group in zip(states, outputs, strict=True) for _ in group], flat
+            )
         else:
             steps = _Steps(self.model, states)
             owners = targets.new_tensor([index for index, group in enumerate(outputs) for _ in group])

@@ -1,10 +1,11 @@
 """A speaker's tokens. The built-in agent's are learned from its training text."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from rejoinder.policies.interface import Tokens
 from rejoinder.policies.settings import AgentSettings
@@ -32,12 +33,24 @@ def learn_vocabulary(texts: Iterable[str], settings: AgentSettings, folder: Path
     tokenizer.save(str(folder / _FILE))
 
 
+def for_typed_text(given: Tokenizer) -> Tokenizer:
+    """Return a copy of a tokenizer in which a special token that somebody typed, such as "</s>", stays text."""
+    tokenizer = Tokenizer.from_str(given.to_str())
+    tokenizer.encode_special_tokens = True
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    special = [each.content for each in tokenizer.get_added_tokens_decoder().values() if each.special]
+    if special and isinstance(tokenizer.model, models.Unigram):  # Its own pieces include them, so they are broken up.
+        ahead = {text[0]: "|".join(re.escape(each[1:]) for each in special if each[0] == text[0]) for text in special}
+        pattern = Regex("|".join(f"{re.escape(first)}(?={rest})" for first, rest in sorted(ahead.items())))
+        steps = [tokenizer.pre_tokenizer, pre_tokenizers.Split(pattern, "isolated")]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([step for step in steps if step is not None])
+    return tokenizer
+
+
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer, end: int = END) -> None:
-        self.tokenizer, self.end = Tokenizer.from_str(tokenizer.to_str()), end
-        self.tokenizer.encode_special_tokens = True  # A "</s>" that somebody typed stays text.
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
+        self.tokenizer, self.end = for_typed_text(tokenizer), end
         self.size: int = self.tokenizer.get_vocab_size()
 
     @classmethod

@@ -16,6 +16,8 @@ __all__ = ["Agent", "QueryProducer", "RejoinderError", "SearchIndex", "train"]
 
 # Read as torch is imported. By default its threads spin so long that one other busy process slows them tenfold.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+# On CUDA, transformers would download kernels from the hub, and run that code in every worker.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 
 _HOMES = {
     "Agent": "recipes.weasul.trained",

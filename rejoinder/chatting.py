@@ -36,6 +36,6 @@ def with_producer(producer: "QueryProducer") -> None:
     print("You are both sides. An empty line passes, and Ctrl-D ends.", file=sys.stderr)
     messages: list[dict[str, str]] = []
     while _hear("user", messages):
-        print(f"query: {display.plain(producer.query(messages)) or '(no search)'}", flush=True)
+        print(f"query: {display.plain(producer.query(messages) if messages else '') or '(no search)'}", flush=True)
         if not _hear("assistant", messages):
             return

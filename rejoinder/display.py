@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,15 +9,10 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from rejoinder.data.words import plain
 from rejoinder.reports.summary import cell, stage_table
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
 console = Console(markup=False, highlight=False, emoji=False)
-
-
-def plain(text: str) -> str:
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def json_line(value: Any) -> str:

@@ -96,11 +96,6 @@ def _problem(error: Mapping[str, Any]) -> str:
     )
 
 
-def with_defaults(kind: type[Settings], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Of dotted keys. A setting that the release which stored them did not have is at its default."""
-    return flatten(kind().model_dump(mode="json")) | dict(stored)
-
-
 def validate(schema: type[S], flat: Mapping[str, Any]) -> S:
     """Settings from dotted keys, laid over the schema's defaults."""
     known = dict(describe(schema))

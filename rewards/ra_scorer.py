@@ -59,11 +59,11 @@ class RaScorer:
 
     def _bonus(self, turn: Turn) -> Callable[[Candidate], float]:
         settings = self.settings
-        replies = [message.content for message in turn.nearby() if message.role == "assistant"]
+        replies = [message.text for message in turn.nearby() if message.role == "assistant"]
         places = [
             *((settings.dialogue_bonus / len(replies), reply) for reply in replies),
             (settings.response_bonus, turn.response),
-            (settings.opening_bonus, turn.context or (turn.messages[0].content if turn.position else "")),
+            (settings.opening_bonus, turn.context or (turn.messages[0].text if turn.position else "")),
         ]
         used = [(weight, set(words(text))) for weight, text in places if weight]
 

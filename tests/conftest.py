@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import rejoinder
 from rejoinder.cli import app
-from rejoinder.web import RETRY
+from rejoinder.search.wikipedia import RETRY
 from tests import toys
 
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")  # No report; loopback only.
@@ -100,7 +100,8 @@ def write(tmp_path):
 @pytest.fixture
 def serve(monkeypatch):
     """Starts a JSON server on loopback, given a function from a request to a status and an answer."""
-    monkeypatch.setattr("rejoinder.web.RETRY", RETRY.new(backoff_factor=0))
+    monkeypatch.setattr("rejoinder.search.wikipedia.RETRY", RETRY.new(backoff_factor=0))
+    monkeypatch.setattr("rejoinder.endpoints.RETRIES", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     servers = []
 
@@ -110,6 +111,7 @@ def serve(monkeypatch):
                 self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 status, value = answer(self)
                 self.send_response(status)
+                self.send_header("Content-Type", "application/json")
                 self.end_headers()
                 self.wfile.write(json.dumps(value).encode())
 

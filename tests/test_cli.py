@@ -1,10 +1,12 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import rejoinder
+from rejoinder.data.files import File
 from rejoinder.recipes.catalogue import load_settings
 from tests import toys
 from tests.conftest import COMMAND, command, lines, output
@@ -32,6 +34,21 @@ def test_query_answers_a_live_pipe_line_by_line(semidqg):
             print(json.dumps({"messages": messages}), file=process.stdin, flush=True)
             assert json.loads(process.stdout.readline())["queries"] == [producer.query(messages)]
     assert process.returncode == 0
+
+
+def test_a_live_caller_gets_a_line_for_each_bad_one(semidqg, write, monkeypatch):
+    good = json.dumps({"messages": [{"role": "user", "content": "i like rooks"}]})
+    said = ['{"messages": [', "hello", good, '{"messages": []}', '{"messages": [{"role": "host"}]}', good]
+    monkeypatch.setattr("rejoinder.data.reading.find_files", lambda _: [File("the pipe", write("\n".join(said)))])
+    found = lines("query", semidqg.run, "-", "--next", "data.skip_bad=true")
+    assert [(line["dialogue"], "error" in line) for line in found] == [
+        (at, each != good) for at, each in enumerate(said)
+    ]
+    assert found[2]["queries"] == found[5]["queries"] != [] and "line 5" in found[4]["error"]
+    with pytest.raises(rejoinder.RejoinderError, match="4 of the lines"):
+        output("query", semidqg.run, "-", "--next")
+    with pytest.raises(rejoinder.RejoinderError, match="is empty"):
+        rejoinder.QueryProducer.load(semidqg.run).query([])
 
 
 def test_simulate_writes_the_chat_format(weasul, tmp_path):
@@ -86,7 +103,10 @@ def test_convert_overwrites_nothing_and_leaves_nothing_half_written(write, tmp_p
         with pytest.raises(rejoinder.RejoinderError, match=cause):
             output("data", "convert", file, out)
     assert [each.name for each in tmp_path.iterdir()] == ["data"]
+    (tmp_path / "out.jsonl.partial").mkdir()
+    mine = write("mine", "out.jsonl.partial/notes")
     output("data", "convert", file, tmp_path / "out.jsonl", "data.skip_bad=true")
+    assert Path(mine).read_text() == "mine"
     assert lines("data", "stats", tmp_path / "out.jsonl", "--json")[0]["utterances"] == 2
 
 

@@ -75,6 +75,15 @@ def test_compare_freezes_its_judge_and_is_fair_to_both_sides(weasul, judge, tmp_
         output("compare", run, poor, *own)
 
 
+def test_with_no_test_file_the_starters_are_not_the_judges_dialogues(weasul, judge, tmp_path):
+    run = shutil.copytree(weasul.run, tmp_path / "run")
+    record = json.loads((run / "run.json").read_text())
+    record["settings"]["data"]["test"] = None
+    (run / "run.json").write_text(json.dumps(record))
+    (found,) = lines("compare", run, run, *judge, "--json")
+    assert (found["count"], found["judge"]["dialogues"]) == (48, 48)
+
+
 def test_an_experiments_seeds_share_the_supervised_stage_and_are_judged(weasul, judge, tmp_path):
     rows = [{"name": "Ours", "run": "ours", "stage": "weak_supervision", "versus": "control"}]
     plan = {"preset": str(weasul.file), "seed_setting": "weak_supervision.seed"}
@@ -94,7 +103,7 @@ def sheets(tmp_path):
     def record(number, reply):
         return {"messages": [{"role": "user", "content": f"=1+{number}"}, {"role": "assistant", "content": reply}]}
 
-    played = [{"opening": 1, "first": record(n, '=good; "é"'), "second": record(n, "bad")} for n in range(20)]
+    played = [{"opening": 1, "first": record(n, '=good; "é"\x00\x1b'), "second": record(n, "bad")} for n in range(20)]
     write_sheets(tmp_path / "sheets", played, ["ours", "theirs"])
     return tmp_path / "sheets"
 
@@ -114,6 +123,7 @@ def good_side(row):
 def test_sheets_are_blind_and_votes_go_by_majority(sheets):
     text = (sheet := sheets / "turns.csv").read_text(encoding="utf-8-sig")
     _, *rows = csv.reader(text.splitlines(keepends=True))
+    assert "\\u0000\\u001b" in text and not set(text) & {"\x00", "\x1b"}
     assert "ours" not in text and not any(cell.startswith("=") for row in rows for cell in row)
     assert 4 < sum(good_side(row) == "1" for row in rows) < 16 and rows[0][1] != "user: =1+0"
     files = [filled(sheet, "a.csv", good_side), filled(sheet, "b.csv", lambda row: f" {good_side(row)}.0", ";")]

@@ -35,7 +35,7 @@ def kilt(name, history, answer, title):
 def test_chat(write):
     (dialogue,) = read_dialogues(write(json.dumps(CHAT)))
     first, second = dialogue.turns()
-    assert (first.context, first.history(), first.queries) == ("I keep bees. I swim.", (), ("café", "coffee"))
+    assert (first.context, first.history(), first.queries) == ("I keep bees.\nI swim.", (), ("café", "coffee"))
     assert (second.position, second.response, second.queries) == (2, "Green tea is unoxidised.", ())
     assert count([dialogue]).items() >= {"dialogues": 1, "utterances": 3, "turns": 2, "queries": 1}.items()
 

@@ -116,6 +116,8 @@ def test_the_empty_output_comes_first_only_where_it_is_likely_enough(count):
     threshold = float(chances.sort().values[2:4].mean())
     groups = policy.generate(sources, Decoding(count, empty_from=threshold))
     assert [group[0].tokens == empty for group in groups] == (chances > threshold).tolist()
+    own = policy.score(sources, [[each.tokens for each in group] for group in groups]).tolist()
+    assert [each.logprob for group in groups for each in group] == pytest.approx(own, abs=1e-3)
 
 
 def test_samples_follow_the_models_distribution():
@@ -213,6 +215,14 @@ def test_muon_steps_as_torchs_does_and_leaves_the_rest_to_adam():
         optimizer.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=0.005, rtol=0)
     assert [name for name, p in ours.named_parameters() if p.grad is None] == [f"{at}.weight" for at in range(1, 5)]
+
+
+def test_muon_leaves_an_untied_output_head_to_adam():
+    model = toys.tiny_t5()
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().clone())
+    plain_logprob(model, (5, 1), (6, 1)).backward()
+    muon_step(model, defaultdict(dict), rate=0.1, scale=1)
+    assert model.lm_head.weight.grad is not None and model.encoder.block[0].layer[0].SelfAttention.q.weight.grad is None
 
 
 def test_dropout_keeps_the_mean_and_differs_each_time():

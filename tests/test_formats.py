@@ -49,7 +49,7 @@ def test_a_search_call_labels_its_reply_and_never_enters_that_turns_history(read
     first, second = dialogue.turns()
     assert (first.context, first.queries, first.extra) == ("Be brief.", ("barn owl",), {"site": "zoo"})
     assert [(m.content, m.aside) for m in first.history()] == [("Owls?", ""), ("", "")]
-    assert second.history()[-1][3:] == ('Tyto alba {"hour": 3}', {"rating": 5})
+    assert (second.history()[-1].aside, second.history()[-1].extra) == ('Tyto alba {"hour": 3}', {"rating": 5})
     assert not second.labelled
     with pytest.raises(RejoinderError, match=r"line 1: a call of clock has no argument 'query'"):
         read([{"messages": messages}], search_tools=("clock",))
@@ -92,7 +92,7 @@ def test_a_row_for_each_message(read, delimiter, name, above):
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([*ROWS, [""] * 6])
     first, second = read("\ufeff" + above + text.getvalue(), name)
     assert (first.id, first.messages[1].extra) == ("007", {"page": "Tea"})
-    assert brief(first) == [("u", "Tea?", None), ("a", 'Yes; "green", mostly', ("tea", "green tea"))]
+    assert brief(first) == [("u", "Tea?", None), ("a", 'Yes; "green",\nmostly', ("tea", "green tea"))]
     assert brief(second) == [("u", "=1+1", None), ("a", "Two.", ())]
 
 

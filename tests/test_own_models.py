@@ -41,6 +41,7 @@ def test_a_causal_policy_scores_a_batch_as_the_plain_model_scores_each(tmp_path)
 def test_only_adapters_are_kept_and_the_model_card_runs(semidqg, tmp_path, kind):
     changes = {
         "lora_rank": 8,
+        "input": {"source_tokens": 64, "response_tokens": 16},
         "supervised.learning_rate": 1e-2,
         "pseudo_label.enabled": False,
         "reinforce.max_steps": 2,
@@ -76,7 +77,7 @@ def test_a_producer_learns_to_abstain(semidqg, tmp_path):
     assert producer.query(conversations[1]) == ""
     details = read_json(file := tmp_path / "run/model/rejoinder.json")
     del details["input"]["abstain_from"]  # As the first release stored it.
-    write_json(file, details)
+    write_json(file, details | {"format": 1})
     assert rejoinder.QueryProducer.load(tmp_path / "run").query(conversations[1]) != ""
 
 

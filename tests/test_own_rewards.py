@@ -6,7 +6,9 @@ import pytest
 
 from rejoinder import RejoinderError
 from rejoinder.data.records import Message, Turn
-from rejoinder.rewards.custom import CODE, CustomReward
+from rejoinder.rewards.custom import CustomReward
+from rejoinder.runs.files import read_json
+from rejoinder.user_code import CODE, UserCode
 from tests import toys
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -14,8 +16,9 @@ TURN = Turn(0, 1, "Be brief.", (Message("user", "Tea?"), Message("assistant", "Y
 
 
 def reward_of(folder, code):
-    (folder / CODE).write_text(code)
-    return CustomReward(folder, "mine.py:reward")
+    (folder / CODE).mkdir()
+    (folder / CODE / "mine.py").write_text(code)
+    return CustomReward(UserCode(folder, "reward", "mine.py:reward"))
 
 
 def test_a_reward_gets_an_entry_for_each_candidate(tmp_path):
@@ -34,6 +37,8 @@ def reward(histories, candidates, fields):
         ("reward = lambda *_: [1, float('nan')]", "gave nan for the candidate 'b'"),
         ("reward = lambda *_: [1]", "gave 1 numbers for 2 candidates"),
         ("def reward(*_):\n    return 1 / 0", "failed at line 2: ZeroDivisionError"),
+        ("import sys\nreward = lambda *_: sys.exit()", "failed at line 2: SystemExit"),
+        ("reward = lambda *_: {0: 0.5, 1: 0.7}", "failed: TypeError: it returned a dict"),
         ("rewards = 1", "failed: AttributeError"),
     ],
 )
@@ -74,3 +79,24 @@ def test_an_agent_follows_a_reward_that_reads_its_records(weasul, write, tmp_pat
     changes |= {"data": {"train": write(records), "valid": None, "valid_share": 0.3, "test": None}}
     stages = weasul.train(tmp_path / "run", changes)["stages"]
     assert stages["weak_supervision"]["valid"]["custom_reward"] > 2 * stages["supervised"]["valid"]["custom_reward"] > 0
+
+
+def test_a_reward_that_does_not_return_is_named_with_its_line(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("rejoinder.user_code._SECONDS_BETWEEN_NOTICES", 0.02)
+    reward_of(tmp_path, "import time\ndef reward(*_):\n    time.sleep(0.3)\n    return [1]")([TURN], [["a"]])
+    assert "The reward mine.py:reward is still running at line 3." in caplog.messages
+
+
+def test_a_reward_imports_the_files_beside_it_and_is_never_served_from_the_cache(semidqg, write, tmp_path, monkeypatch):
+    (tmp_path / "scales").mkdir()
+    write("from scales.size import SIZE", "helper.py")
+    code = "import helper, os\nf = lambda _, queries, __: [helper.SIZE + int(os.environ['MORE'])] * len(queries)"
+    changes = toys.BRIEF | {"custom_reward.function": write(code, "mine.py") + ":f", "resources.cache_gb": 1}
+    for out, size, more in (("first", 1, 0), ("edited", 2, 0), ("unhashed", 2, 5)):
+        write(f"SIZE = {size}", "scales/size.py")
+        monkeypatch.setenv("MORE", str(more))
+        semidqg.train(tmp_path / out, changes)
+        valid = read_json(tmp_path / out / "stages/reinforce/qp/result.json")["result"]["valid"]
+        assert valid["custom_reward"] == size + more
+    with pytest.raises(RejoinderError, match=r"custom_reward\.function: the contents"):
+        semidqg.train(tmp_path / "first", changes)

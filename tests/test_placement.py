@@ -1,12 +1,15 @@
+import json
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from rejoinder import RejoinderError
+from rejoinder.actors.cluster import ray_capacity
 from rejoinder.actors.placement import LEARNER_NODE, ROLLOUT_NODE, Capacity, fits, plan, require
 from rejoinder.actors.settings import ResourceSettings
 from rejoinder.recipes.catalogue import PRESETS, load_settings
@@ -59,3 +62,21 @@ def test_only_rollout_nodes_are_spot():
 def test_more_than_the_autoscaler_may_add_is_refused():
     with pytest.raises(RejoinderError, match=r"Needed.*5 × (.|\n)*with autoscaling.*4 × "):
         require(plan(ResourceSettings(learners=5), aws_at_rest()).bundles, aws_at_rest())
+
+
+def test_a_gpu_that_torch_cannot_use_is_not_planned_for(monkeypatch):
+    monkeypatch.setattr("ray.nodes", lambda: [{"Alive": True, "Resources": {"CPU": 8, "GPU": 1}}])
+    monkeypatch.setattr("ray._private.state.state.get_cluster_config", lambda: None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert plan(ResourceSettings(), ray_capacity(cluster=False)).device == "cpu"
+    assert plan(ResourceSettings(), ray_capacity(cluster=True)).device == "cuda"  # Its head need not have one.
+
+
+def test_the_head_has_a_profile_that_reaches_only_its_own_nodes_and_bucket():
+    kinds = cluster_file("cluster.yaml")["available_node_types"]
+    assert [name for name, kind in kinds.items() if "IamInstanceProfile" in kind["node_config"]] == ["head"]
+    rules = json.loads((Path(__file__).parents[1] / "cluster-policy.json").read_text())["Statement"]
+    assert [rule["Sid"] for rule in rules if rule["Resource"] == "*"] == ["SeeNodes"]
+    assert not any("*" in str(rule["Action"]) or "iam:" in str(rule["Action"]) for rule in rules)
+    allowed = rules[1]["Condition"]["StringEquals"]["ec2:InstanceType"]
+    assert allowed == [kinds[name]["node_config"]["InstanceType"] for name in ("learner", "rollout")]

@@ -185,6 +185,30 @@ def test_a_pool_replaces_a_hung_actor_and_gives_up_on_a_bug(tmp_path):
     assert (tmp_path / "calls").read_text() == "x"
 
 
+def test_an_actor_that_is_killed_for_memory_is_replaced_and_the_cause_is_named(monkeypatch, caplog):
+    class Idle:
+        def ready(self):
+            pass
+
+        def call(self, method):
+            return method()
+
+    get, fates = RayPool._get, [False, True, False, False]
+
+    def short_of_memory(pool, *arguments):
+        if fates.pop(0) if fates else True:
+            raise ray.exceptions.OutOfMemoryError("killed")
+        return get(pool, *arguments)
+
+    monkeypatch.setattr(RayPool, "_get", short_of_memory)
+    with connect(None):
+        pool = RayPool(Idle, options=[{}], patience=20)
+        assert pool.submit(int).result() == 0 and "ran out of memory. Replacing it" in caplog.text
+        with pytest.raises(RejoinderError, match=r"as they started.*ran out of memory"):
+            pool.submit(int).result()
+        pool.close()
+
+
 def test_a_request_that_can_never_be_met_fails(semidqg, tmp_path):
     with pytest.raises(RejoinderError, match=r"Needed.*GPU(.|\n)*Available"):
         semidqg.train(tmp_path / "run", {"resources.gpus": 512}, local=False)

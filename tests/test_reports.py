@@ -38,7 +38,7 @@ def test_markup_in_an_utterance_stays_text(toy, tmp_path, capsys):
         write_table(file, [row | {"history": [HOSTILE]} for row in pq.read_table(file).to_pylist()])
     output("report", run)
     page = Page(run / "report.html")
-    assert HOSTILE in page.text and "script" not in page.tags
+    assert HOSTILE.replace("\x1b", "\\u001b") in page.text and "\x1b" not in page.text and "script" not in page.tags
     display.print_table(["said"], [[HOSTILE]])
     assert "[bold]&amp;\\u001b[2J" in capsys.readouterr().out
 

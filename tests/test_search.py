@@ -10,6 +10,7 @@ from rejoinder.policies.interface import Candidate
 from rejoinder.recipes.semidqg.evaluation import recall
 from rejoinder.search.recall import open_search
 from rejoinder.search.settings import SearchSettings
+from rejoinder.search.wikipedia import Wikipedia
 from tests import toys
 from tests.conftest import lines
 
@@ -57,7 +58,9 @@ def test_wikipedia_retries_waits_and_caches(serve):
     assert asked == ["tea & milk", "tea & milk", "intitle owl"]
 
 
-@pytest.mark.parametrize("failure", [(503, "busy"), (404, "gone"), (200, {"error": {"code": "too-busy"}})])
+@pytest.mark.parametrize(
+    "failure", [(503, "busy"), (404, "gone"), (200, {"error": {"code": "too-busy"}}), (200, "no JSON object")]
+)
 def test_a_failed_search_is_an_error_and_is_not_cached(serve, failure):
     answers = [failure]
     url = serve(lambda _: answers[0])
@@ -65,3 +68,23 @@ def test_a_failed_search_is_an_error_and_is_not_cached(serve, failure):
         wikipedia(url)("tea")
     answers[0] = (200, {"query": {"search": [{"title": "Tea"}]}})
     assert wikipedia(url)("tea") == ["Tea"]
+
+
+def test_wikipedia_is_told_the_contact_and_asked_again_when_it_is_too_busy(serve, tmp_path):
+    answers, agents = (
+        [{"error": {"code": "cirrussearch-too-busy-error"}}, {"query": {"search": [{"title": "Tea"}]}}],
+        [],
+    )
+    url = serve(lambda request: agents.append(request.headers["User-Agent"]) or (200, answers.pop(0)))
+    assert wikipedia(url, contact="me@example.org")("tea") == ["Tea"]
+    assert len(agents) == 2 and agents[0].endswith(" (me@example.org)")
+    pauses = [
+        Wikipedia(SearchSettings(contact=contact), tmp_path / "kept").pause for contact in (None, "me@example.org")
+    ]
+    assert pauses == [6, 0.5]
+
+
+def test_labels_that_are_not_titles_give_no_recall_of_zero(semidqg, write):
+    pages = write([{"title": f"All about {topic}"} for topic in toys.TOPICS])
+    with pytest.raises(RejoinderError, match="labels that are the titles of pages"):
+        lines("evaluate", semidqg.run, semidqg.settings["data.test"], "search.backend=bm25", f"search.pages={pages}")

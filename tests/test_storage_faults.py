@@ -18,6 +18,7 @@ from rejoinder.runs import files, fit
 from rejoinder.runs.cache import Cache
 from rejoinder.runs.folder import locked
 from rejoinder.runs.interrupts import Interrupted
+from rejoinder.runs.mirror import Mirror
 from tests import toys
 
 STAGE_1 = {"pseudo_label.enabled": False, "reinforce.enabled": False, "supervised.max_steps": 8, "dropout": 0}
@@ -94,7 +95,7 @@ with folder.locked(here), files.replacing(here / "state") as draft:
     with locked(tmp_path):
         assert files.read_arrays(tmp_path / "state")[1] == "old"
         files.write_arrays(tmp_path / "state", {"a": np.ones(3)}, "new")
-    assert [file.name for file in tmp_path.glob("state*")] == ["state"]
+    assert [file.name for file in tmp_path.iterdir() if file.name != ".lock"] == ["state"]
 
 
 def test_out_of_memory_halves_the_micro_batch_and_keeps_the_batch(semidqg, tmp_path, monkeypatch):
@@ -131,6 +132,7 @@ def test_a_non_finite_loss_is_never_applied_and_stops_the_run_if_it_lasts(semidq
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     (task := tmp_path / "task").mkdir()
     (task / "file").write_bytes(bytes(1000))
+    files.write_json(task / "result.json", {"result": {}})
     cache = Cache(limit_gb=2500 / 1e9)
     for age, key in enumerate("ab"):
         cache.store(key, task)
@@ -143,6 +145,23 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
 def test_a_later_format_is_refused_by_name(tmp_path):
     with pytest.raises(RejoinderError, match="later Rejoinder"):
         files.check_format({"format": files.FORMAT + 1}, tmp_path)
+
+
+def test_a_file_too_large_to_move_is_sent_once_and_half_of_one_never_passes(tmp_path, monkeypatch):
+    monkeypatch.setattr("rejoinder.runs.mirror._LARGEST_MOVE", 3)
+    mirror = Mirror((remote := tmp_path / "remote").as_uri())
+    mirror.folder.mkdir(parents=True)
+    for content in (b"first", b"second"):
+        (mirror.folder / "checkpoint.safetensors").write_bytes(content)
+        mirror.push()
+    (sent,) = remote.iterdir()
+    assert sent.name.endswith("-of-6-bytes")
+    (remote / f"checkpoint.safetensors.{'9' * 20}-of-6-bytes").write_bytes(b"thi")
+    (again := Mirror(remote.as_uri())).pull()
+    assert (again.folder / "checkpoint.safetensors").read_bytes() == b"second"
+    (again.folder / "checkpoint.safetensors").unlink()
+    again.push()
+    assert not list(remote.iterdir())
 
 
 def test_s3_output_and_resume(semidqg, tmp_path, monkeypatch, caplog, s3_address):

@@ -3,6 +3,9 @@ import signal
 
 import pytest
 import yaml
+from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import OutOfMemoryError
 
 from rejoinder import RejoinderError
 from rejoinder.recipes.catalogue import load_settings
@@ -66,6 +69,28 @@ def test_optuna_with_asha_on_s3(weasul, tmp_path, s3_address):
     assert len(outcomes) == 3
     assert {outcome.status for outcome in outcomes} == {"finished", "stopped"}
     assert {"best.yaml", "results.csv", "results.png", "trials"} <= set(Storage(s3_address).names())
+
+
+def test_a_trial_that_is_killed_for_memory_fails_alone(semidqg, tmp_path, monkeypatch, caplog):
+    resolved, killed = RayActorManager._actor_task_resolved, []
+
+    def short_of_memory(manager, tracked_actor_task, result):
+        if killed:
+            return resolved(manager, tracked_actor_task, result)
+        killed.append(tracked_actor_task)
+        manager._actor_task_failed(tracked_actor_task, OutOfMemoryError("killed"))
+
+    def trial(*_, **__):
+        tune.report({"score": 1, "validation": 1, "finished": True})
+
+    monkeypatch.setattr(RayActorManager, "_actor_task_resolved", short_of_memory)
+    monkeypatch.setattr("rejoinder.sweeps.search.run_trial", trial)
+    file = sweep_file(semidqg, tmp_path, {"metric": "reinforce.valid.f1"}, {"seed": [0, 1]})
+    assert [each.status for each in run_sweep(load_sweep(str(file), {}), str(tmp_path / "out"))] == [
+        "finished",
+        "failed",
+    ]
+    assert "its node ran out of memory" in caplog.text
 
 
 def test_a_random_search_whose_trials_all_fail_names_the_cause(semidqg, tmp_path):

@@ -23,6 +23,9 @@ ALIASES = ["leaves", "rooks", "saxophones", "sledges", "hoots", "forums"]
 FILLER = ["so", "well", "today", "hello", "friend", "now"]
 WORDS = [*TOPICS, *ALIASES, *FILLER, *"i like that is great tell me about user assistant context response :".split()]  # noqa: SIM905
 CHAT_TEMPLATE = "{% for m in messages %}<s> {{ m.role }} {{ m.content }} </s> {% endfor %}<s> assistant"
+STAGE_1 = {"supervised": {"max_steps": 2, "validations": 1}, "pseudo_label.enabled": False, "reinforce.enabled": False}
+BRIEF = STAGE_1 | {"reinforce.enabled": True, "reinforce.max_steps": 1}
+"""Changes that make the toy query producer's run as short as it can be."""
 
 
 def word_tokenizer(words, template):
@@ -96,6 +99,7 @@ def semidqg_settings(folder):
         "recipe": "semidqg",
         "model": str(folder / "t5"),
         "keep_better": False,
+        "data.drop_leaks": False,  # The toy has so few dialogues that every split repeats them.
         "input.query_tokens": 4,
         "dropout": 0.02,
         "supervised.epochs": 6,
@@ -144,6 +148,7 @@ def weasul_settings(folder):
         "recipe": "weasul",
         "sentence_encoder": str(tiny_sentence_encoder(folder / "sentences")),
         "keep_better": False,
+        "data.drop_leaks": False,  # The toy has so few dialogues that every split repeats them.
         "agent.width": 32,
         "agent.heads": 2,
         "agent.encoder_layers": 1,

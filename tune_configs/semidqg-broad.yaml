@@ -10,6 +10,4 @@ space:
   reinforce.reward.kind: [rank, probability]
   reinforce.reward.score: [mean, sum]
   reinforce.reward.response_bonus: {low: 0.0, high: 8.0}
-  reinforce.reward.opening_bonus: {low: 0.0, high: 4.0}
-  reinforce.reward.dialogue_bonus: {low: 0.0, high: 16.0}
   reinforce.reward.token_bonus: {low: 0.0, high: 1.5}

@@ -38,12 +38,11 @@ def stats(
     training = Seen(each.messages for each in read_dialogues(against, settings.data)) if against else None
     figures: dict[str, Any] = count(read_dialogues(file, settings.data), training)
     if model:
-        from rejoinder.policies.query_input import QueryInput
         from rejoinder.recipes.pretrained import fetch_tokenizer
         from rejoinder.recipes.semidqg.coverage import describe
 
         turns = (turn for each in read_dialogues(file, settings.data, again=True) for turn in each.turns())
-        figures |= describe(QueryInput(fetch_tokenizer(model), settings.input), turns)
+        figures |= describe(fetch_tokenizer(model), settings.input, turns)
     print_figures(figures, as_json)
 
 

@@ -1,8 +1,9 @@
 """Commands that use a trained model."""
 
 import sys
+from collections.abc import Iterable, Iterator
 from itertools import chain, cycle, islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,24 +24,44 @@ def query(
     precision: Precision = "fp32",
 ) -> None:
     """Write a JSON line of search queries for each assistant turn."""
-    from rejoinder.data.reading import read_dialogues
+    from rejoinder.data.reading import dialogues_or_faults, read_dialogues
     from rejoinder.data.streams import chunks, chunks_as_they_come
     from rejoinder.display import print_json
     from rejoinder.recipes.exports import find_export
 
     find_export(model, "semidqg")
-    dialogues = read_dialogues(data, settings_of(overrides).data)
+    how, live = settings_of(overrides).data, next_only and data == "-"
+    found = dialogues_or_faults(data, how, live) if live else read_dialogues(data, how, awaiting=next_only)
     if data != "-":
-        dialogues = chain([next(dialogues)], dialogues)
+        found = chain([next(found)], found)
     from rejoinder import QueryProducer
 
-    producer = QueryProducer.load(model, precision)
-    # A row of a file that has a turn a row is itself a history that awaits its reply.
-    turns = chain.from_iterable([d.next_turn()] if next_only and not d.single_turn else d.turns() for d in dialogues)
-    for chunk in (chunks_as_they_come if data == "-" else chunks)(turns, _QUERY_CHUNK):
-        for turn, queries in zip(chunk, producer.for_turns(chunk, top_k), strict=True):
-            print_json({"dialogue": turn.dialogue, "turn": turn.position, "queries": queries})
+    producer, failed = QueryProducer.load(model, precision), 0
+    for chunk in (chunks_as_they_come if data == "-" else chunks)(_turns(found, next_only, live), _QUERY_CHUNK):
+        answers = iter(producer.for_turns([each for each in chunk if not isinstance(each, dict)], top_k))
+        for turn in chunk:
+            if isinstance(turn, dict):
+                failed += 1
+                print_json(turn)
+            else:
+                print_json({"dialogue": turn.dialogue, "turn": turn.position, "queries": next(answers)})
         sys.stdout.flush()
+    if failed and not how.skip_bad:
+        raise RejoinderError(f"{failed:,} of the lines could not be read. Each got an answer with its `error`.")
+
+
+def _turns(found: Iterable[Any], next_only: bool, live: bool) -> Iterator[Any]:
+    """Yield the turns to answer. A live caller gets a record in the place of a bad line, and so keeps its place."""
+    for number, dialogue in enumerate(found):
+        try:
+            if isinstance(dialogue, RejoinderError):
+                raise dialogue
+            # A row of a file that has a turn a row is itself a history that awaits its reply.
+            yield from [dialogue.next_turn()] if next_only and not dialogue.single_turn else dialogue.turns()
+        except RejoinderError as error:
+            if not live:
+                raise
+            yield {"dialogue": number, "turn": None, "queries": [], "error": str(error)}
 
 
 def simulate(
@@ -58,7 +79,7 @@ def simulate(
     from rejoinder.recipes.weasul.data import opening, said
 
     find_export(model, "weasul")
-    dialogues = read_dialogues(starters, settings_of(overrides).data)
+    dialogues = read_dialogues(starters, settings_of(overrides).data, awaiting=True)
     openings = list(islice(filter(None, (opening(said(each)) for each in dialogues)), num_dialogues))
     if not openings:
         raise RejoinderError(f"{starters} has no user turn to start from.")

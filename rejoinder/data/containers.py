@@ -31,11 +31,21 @@ class Unreadable(Exception):
     """With a place and a cause. Nothing after it can be trusted, so it cannot be skipped."""
 
 
-def records(file: File, is_header: Callable[[list[str]], bool], as_text: bool = False) -> Iterator[Record]:
-    """`is_header` finds a table's header, given a row's cells."""
+class NoHeader(Unreadable):
+    """No row of a table is the header that was looked for. `cells` are those of the row that is most like one."""
+
+    def __init__(self, line: int, cells: list[str]) -> None:
+        super().__init__(f"line {line}", f"no header names the columns that are needed, only {', '.join(cells)}")
+        self.cells = cells
+
+
+def records(
+    file: File, is_header: Callable[[list[str]], bool], as_text: bool = False, live: bool = False
+) -> Iterator[Record]:
+    """`is_header` finds a table's header, given a row's cells. If `live`, a line that is cut short is not waited on."""
     with file.open() as stream:
-        if file.suffix == ".parquet":
-            yield from _parquet(stream)
+        if file.suffix in (".parquet", ".arrow"):
+            yield from _columnar(stream, file.suffix)
             return
         # Bytes that are not UTF-8 come through as surrogates, so that the error can name their line.
         text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
@@ -46,11 +56,13 @@ def records(file: File, is_header: Callable[[list[str]], bool], as_text: bool = 
         if "\0" in first:
             raise Unreadable(f"line {number}", NOT_UTF8)
         lines, start = chain([(number, first)], lines), first.strip()
+        is_json = re.match(r'\{\s*("|\}|$)|\[\s*(\{|\]|$)', start)
+        expects_json = file.suffix in (".json", ".jsonl", ".ndjson") or (live and not re.match("1 |.*__eou__", start))
         if file.suffix in (".csv", ".tsv"):
             yield from _table(lines, is_header)
-        elif as_text or not re.match(r'\{\s*("|\}|$)|\[\s*(\{|\]|$)', start):
+        elif as_text or not (is_json or expects_json):
             yield from (Record(f"line {number}", _attempt(str.strip, line)) for number, line in lines)
-        elif start[0] == "[" or start[-1] in "{[,":
+        elif is_json and (start[0] == "[" or start == "{" or (start[-1] in "{[," and not live)):
             yield from _json_document(first, text, number)
         else:
             yield from (Record(f"line {number}", _attempt(_json_line, line)) for number, line in lines if line.strip())
@@ -113,12 +125,14 @@ def _table(lines: Iterator[tuple[int, str]], is_header: Callable[[list[str]], bo
     """The header may have a title above it, and tells the delimiter."""
     csv.field_size_limit(max(csv.field_size_limit(), LARGEST_RECORD))
     top = ((number, line, mark) for number, line in islice(lines, _ROWS_ABOVE_HEADER) for mark in ",;\t|")
-    for above, line, delimiter in top:  # noqa: B007
+    widest: tuple[int, list[str]] = (1, [])
+    for above, line, delimiter in top:
         header = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
         if is_header(header):
             break
+        widest = max(widest, (above, [*filter(None, header)]), key=lambda row: len(row[1]))
     else:
-        raise Unreadable("line 1", "no header names the columns that are needed. Set them under data.columns")
+        raise NoHeader(*widest)
     named = [name.casefold() for name in header if name]
     if twice := {name for name in named if named.count(name) > 1}:
         raise Unreadable(f"line {above}", f"two columns are called {twice.pop()!r}")
@@ -138,18 +152,25 @@ def _table(lines: Iterator[tuple[int, str]], is_header: Callable[[list[str]], bo
         raise Unreadable(place, f"not valid CSV ({error})") from None
 
 
-def _parquet(stream: Any) -> Iterator[Record]:
-    from pyarrow import ArrowException
+def _columnar(stream: Any, suffix: str) -> Iterator[Record]:
+    from pyarrow import ArrowException, ipc
     from pyarrow.parquet import ParquetFile
+
+    def batches() -> Iterator[Any]:
+        if suffix == ".parquet":
+            return ParquetFile(stream).iter_batches(1024)
+        magic = stream.read(6)
+        stream.seek(0)
+        return ipc.open_file(stream).read_all().to_batches() if magic == b"ARROW1" else ipc.open_stream(stream)
 
     number = 0
     try:
-        for batch in ParquetFile(stream).iter_batches(1024):
+        for batch in batches():
             for row in batch.to_pylist():
                 number += 1
                 yield Record(f"row {number}", _without_nulls(row))
     except ArrowException as error:
-        raise Unreadable(f"row {number + 1}", f"not valid Parquet ({error})") from None
+        raise Unreadable(f"row {number + 1}", f"not valid {suffix[1:].title()} ({error})") from None
 
 
 def _without_nulls(value: Any) -> Any:

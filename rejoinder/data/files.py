@@ -71,6 +71,10 @@ def find_files(source: str) -> list[File]:
         path = Path(__file__).parents[1] / "sample" / f"{source.removeprefix(_SAMPLE_PREFIX)}.jsonl"
     if "://" in source:
         files = _at_address(source)
+    elif (path / "state.json").is_file() and (shards := sorted(path.glob("data-*.arrow"))):  # From `save_to_disk`.
+        files = [File(str(shard), str(shard)) for shard in shards]
+    elif splits := sorted(state.parent for state in path.glob("*/state.json")):
+        raise RejoinderError(f"{source} holds several splits. Name one of {', '.join(map(str, splits))}.")
     elif path.is_dir():
         raise RejoinderError(f"{source} is a folder. Name a file, or several as in '{path / '*.jsonl'}'.")
     elif path.exists():

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, TypeVar
 
 from rejoinder.data import formats
-from rejoinder.data.containers import NOT_UTF8, Record, Unreadable, records
+from rejoinder.data.containers import NOT_UTF8, NoHeader, Record, Unreadable, records
 from rejoinder.data.files import File, find_files
+from rejoinder.data.formats.chat import SYSTEM_SPEAKS, system_replies
 from rejoinder.data.records import Dialogue, Turn
 from rejoinder.data.settings import FormatName, ReadSettings
 from rejoinder.errors import RejoinderError
@@ -20,9 +21,8 @@ _LINES_TO_RECOGNISE = 1000
 _log = logging.getLogger(__name__)
 
 
-def _each(
-    file: File, found: Iterable[Record], parse: Callable[[Any], T], skip: Callable[[str], None] | None
-) -> Iterator[T]:
+def _each(file: File, found: Iterable[Record], parse: Callable[[Any], T]) -> Iterator[T | RejoinderError]:
+    """Yield what each record parses to, or the error that says what is wrong with it."""
     try:
         for place, value in found:
             try:
@@ -30,10 +30,7 @@ def _each(
                     raise value
                 parsed = parse(value)
             except (ValueError, LookupError, TypeError, AttributeError) as error:
-                fault = f"{file.name}, {place}: {_cause(error)}."
-                if not skip:
-                    raise RejoinderError(fault) from None
-                skip(fault)
+                yield RejoinderError(f"{file.name}, {place}: {_cause(error)}.")
             else:
                 yield parsed
     except Unreadable as error:
@@ -51,40 +48,52 @@ def _cause(error: Exception) -> str:
 def parse_records(source: str, parse: Callable[[Any], T]) -> Iterator[T]:
     """For files of other things than dialogues. A table's first row is its header."""
     for file in find_files(source):
-        yield from _each(file, records(file, lambda cells: len(cells) > 1 or cells == ["title"]), parse, None)
+        for parsed in _each(file, records(file, lambda cells: len(cells) > 1 or cells == ["title"]), parse):
+            if isinstance(parsed, RejoinderError):
+                raise parsed
+            yield parsed
 
 
-def _recognise(file: File, found: Iterator[Record], how: ReadSettings) -> tuple[FormatName, list[Record]]:
-    """With the records that it took to tell. An object tells at once, so that a pipe is not kept waiting."""
-    head: list[Record] = []
-    for record in islice(found, _LINES_TO_RECOGNISE):
-        head.append(record)
-        name = None
-        if isinstance(record.value, dict):
-            name = formats.of_object(record.value, how)
-        elif isinstance(record.value, str):
-            name = formats.of_text([each.value for each in head if isinstance(each.value, str)], file.suffix)
+def _recognised(file: File, found: Iterator[Record], how: ReadSettings) -> Iterator[FormatName | Record]:
+    """Yield the bad records that come first, then the format, and then the records that it took to tell.
+
+    An object tells at once, so that a pipe is not kept waiting.
+    """
+    text: list[Record] = []
+    for record in found:
+        name, (place, value) = None, record
+        if isinstance(value, str) or text:
+            text.append(record)
+            name = formats.of_text([each.value for each in text if isinstance(each.value, str)], file.suffix)
+        elif isinstance(value, dict) and not (name := formats.of_object(value, how)):
+            yield Record(place, ValueError(formats.lacking(list(value), how)))
+        elif not name:
+            yield Record(place, value if isinstance(value, ValueError) else ValueError("expected a JSON object"))
         if name:
-            return name, head
-        if isinstance(record.value, dict | ValueError) and not how.skip_bad:
+            yield from (name, *(text or [record]))
+            return
+        if len(text) == _LINES_TO_RECOGNISE:
             break
-    if not head:
-        raise RejoinderError(f"{file.name} holds no dialogues.")
-    if isinstance(head[-1].value, ValueError):
-        raise Unreadable(head[-1].place, _cause(head[-1].value))
-    fields = f" with the fields {', '.join(islice(head[0].value, 12))}" if isinstance(head[0].value, dict) else ""
-    raise Unreadable(head[0].place, f'unknown format{fields}. Chat has "messages". See data.format and data.columns')
+    if text:
+        raise Unreadable(text[0].place, "unknown format: it is neither JSON nor a corpus's text. See data.format")
 
 
-def _dialogue_records(file: File, how: ReadSettings) -> Iterator[Record]:
-    """Each value is a format, with what it parses."""
-    found = records(file, partial(formats.is_header, how=how), how.format in formats.PLAIN_TEXT)
-    name, head = (how.format, []) if how.format else _recognise(file, found, how)
-    form = formats.FORMATS[name]
-    for place, value in form.group(chain(head, found), how):
-        if not isinstance(value, form.takes | ValueError):
-            value = ValueError("expected a JSON object" if form.takes is dict else f"this is not {name}")
-        yield Record(place, value if isinstance(value, ValueError) else (form, value))
+def _dialogue_records(file: File, how: ReadSettings, live: bool) -> Iterator[Record]:
+    """Each value is a format with what it parses, or the cause why it has none."""
+    found = records(file, partial(formats.is_header, how=how), how.format in formats.PLAIN_TEXT, live)
+    head: Iterator[Any] = iter([how.format]) if how.format else _recognised(file, found, how)
+    try:
+        while isinstance(name := next(head, None), Record):
+            yield name
+        if not name:
+            return
+        form = formats.FORMATS[name]
+        for place, value in form.group(chain(head, found), how):
+            if not isinstance(value, form.takes | ValueError):
+                value = ValueError("expected a JSON object" if form.takes is dict else f"this is not {name}")
+            yield Record(place, value if isinstance(value, ValueError) else (form, value))
+    except NoHeader as error:
+        raise Unreadable(error.args[0], formats.lacking(error.cells, how)) from None
 
 
 def _continues(row: Dialogue, previous: Dialogue | None) -> bool:
@@ -93,25 +102,45 @@ def _continues(row: Dialogue, previous: Dialogue | None) -> bool:
     return all(a.content == b.content for a, b in zip(previous.messages, row.messages, strict=False))
 
 
-def read_dialogues(source: str, how: ReadSettings = USUAL, again: bool = False) -> Iterator[Dialogue]:
-    """Those with no id of their own are numbered from 0. On reading `again`, skipped records are not listed."""
-
-    def skip(fault: str) -> None:
-        if not again:
-            _log.warning("Skipped %s", fault)
-
+def dialogues_or_faults(source: str, how: ReadSettings, live: bool = False) -> Iterator[Dialogue | RejoinderError]:
+    """Dialogues with no id of their own are numbered from 0. On a `live` pipe, a bad line takes a number too."""
     files, number, previous = find_files(source), -1, None
     for file in files:
-        found = _dialogue_records(file, how)
-        for dialogue in _each(file, found, lambda pair: pair[0].parse(pair[1], how), skip if how.skip_bad else None):
-            number += not _continues(dialogue, previous)
-            previous = dialogue
-            if dialogue.id is None:
-                yield dialogue._replace(id=number)
+        for found in _each(file, _dialogue_records(file, how, live), lambda pair: pair[0].parse(pair[1], how)):
+            if isinstance(found, RejoinderError):
+                number += live
+                yield found
+                continue
+            number += not _continues(found, previous)
+            previous = found
+            if found.id is None:
+                yield found._replace(id=number)
             else:  # Two files may each have a dialogue "1".
-                yield dialogue._replace(id=f"{file.name}:{dialogue.id}") if len(files) > 1 else dialogue
-    if previous is None:
+                yield found._replace(id=f"{file.name}:{found.id}") if len(files) > 1 else found
+
+
+def read_dialogues(
+    source: str, how: ReadSettings = USUAL, again: bool = False, awaiting: bool = False
+) -> Iterator[Dialogue]:
+    """On reading `again`, skipped records are not listed. Dialogues that are `awaiting` a reply need not have one."""
+    count, system_speaks, answered = 0, False, awaiting
+    for dialogue in dialogues_or_faults(source, how):
+        if isinstance(dialogue, RejoinderError):
+            if not how.skip_bad:
+                raise dialogue
+            if not again:
+                _log.warning("Skipped %s", dialogue)
+            continue
+        count += 1
+        answered = answered or any(message.role == "assistant" for message in dialogue.messages)
+        system_speaks = system_speaks or (not answered and bool(system_replies(dialogue)))
+        yield dialogue
+    if not count:
         raise RejoinderError(f"{source} holds no dialogues.")
+    if system_speaks and not answered:
+        raise RejoinderError(f"{source}: {SYSTEM_SPEAKS}.")
+    if not (answered or again):
+        _log.warning("%s has no assistant turn: only the user speaks. See data.assistant_roles.", source)
 
 
 def read_labelled(source: str, how: ReadSettings = USUAL) -> list[Turn]:
@@ -124,6 +153,6 @@ def read_labelled(source: str, how: ReadSettings = USUAL) -> list[Turn]:
     return turns
 
 
-def unlabelled_turns(dialogues: Iterable[Dialogue]) -> Iterator[Turn]:
+def unlabelled_turns(dialogues: Iterable[Dialogue], keep_skips: bool = False) -> Iterator[Turn]:
     """Those that have a response, with every query removed."""
-    return (turn for dialogue in dialogues for turn in dialogue.without_queries().turns() if turn.response)
+    return (turn for dialogue in dialogues for turn in dialogue.without_queries(keep_skips).turns() if turn.response)

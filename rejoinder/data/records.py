@@ -1,22 +1,56 @@
 """What every format is read into."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
+
+from rejoinder.errors import RejoinderError
 
 Role = Literal["user", "assistant"]
 Queries = tuple[str, ...]
 Extra = Mapping[str, Any]
 Targets = Literal["assistant", "last", "both"]
+Entry = dict[str, Any]
+"""A message of any role, as OpenAI's API writes it."""
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 class Message(NamedTuple):
+    """An utterance: what the user says, or the assistant's reply together with all that it did on the way."""
+
     role: Role
     content: str
     queries: Queries | None = None
     """The acceptable search queries for this reply. None is unlabelled, and () says that it needs no search."""
-    aside: str = ""
-    """Tool results, and system messages other than the first, that came just before it."""
+    before: tuple[Entry, ...] = ()
+    """The tool calls, their results and the later system messages that came just before it."""
     extra: Extra | None = None
+    learned: bool = True
+    """A reply that the file rejects is only history."""
+
+    @property
+    def text(self) -> str:
+        """All that the speaker said, on one line. It includes any words that went with a tool call."""
+        said = (entry["content"] for entry in self.before if entry["role"] == "assistant")
+        return one_line(" ".join([*said, self.content]) if self.before else self.content)
+
+    @property
+    def aside(self) -> str:
+        """The tool results and system messages that came before it, on one line."""
+        return one_line(" ".join(entry["content"] for entry in self.before if entry["role"] != "assistant"))
+
+    def entries(self) -> list[Entry]:
+        """Return it as the log had it. A tool call that no reply followed gets no empty one."""
+        if not self.content and any(entry["role"] == "assistant" for entry in self.before):
+            return list(self.before)
+        return [*self.before, {"role": self.role, "content": self.content, **(self.extra or {})}]
+
+
+def as_entries(context: str, messages: Iterable[Message]) -> list[Entry]:
+    opening = [{"role": "system", "content": context}] * bool(context)
+    return opening + [entry for message in messages for entry in message.entries()]
 
 
 class Turn(NamedTuple):
@@ -40,7 +74,7 @@ class Turn(NamedTuple):
 
     @property
     def response(self) -> str:
-        return self.messages[self.position].content
+        return self.messages[self.position].text
 
     @property
     def queries(self) -> Queries:
@@ -63,6 +97,8 @@ class Dialogue(NamedTuple):
     targets: Targets = "assistant"
     """Which messages are turns. `last` is a row of a file that has a turn a row, and other rows may share its id."""
     extra: Extra | None = None
+    after: tuple[Entry, ...] = ()
+    """The system messages and tool results that follow the last utterance."""
 
     @property
     def single_turn(self) -> bool:
@@ -73,14 +109,18 @@ class Dialogue(NamedTuple):
         if self.targets == "both":  # Whoever is about to speak is the assistant.
             sides["user"] = tuple(m._replace(role="assistant" if m.role == "user" else "user") for m in self.messages)
         for position in range(max(0, len(self.messages) - 1) if self.single_turn else 0, len(self.messages)):
-            if messages := sides.get(self.messages[position].role):
+            if self.messages[position].learned and (messages := sides.get(self.messages[position].role)):
                 yield Turn(self.id, position, self.context, messages, self.extra)
 
     def next_turn(self) -> Turn:
-        """The reply that is not yet written."""
+        """Return the reply that is not yet written."""
+        if not (self.context or any(message.text for message in self.messages)):
+            raise RejoinderError(f"Conversation {self.id} is empty, so there is nothing to search for.")
         return Turn(self.id, len(self.messages), self.context, self.messages, self.extra)
 
-    def without_queries(self) -> "Dialogue":
+    def without_queries(self, keep_skips: bool = False) -> "Dialogue":
+        """With `keep_skips`, a reply still shows whether it searched, but not for what."""
         if all(message.queries is None for message in self.messages):
             return self
-        return self._replace(messages=tuple(message._replace(queries=None) for message in self.messages))
+        labels = ((m.queries and ("",)) if keep_skips else None for m in self.messages)
+        return self._replace(messages=tuple(m._replace(queries=q) for m, q in zip(self.messages, labels, strict=True)))

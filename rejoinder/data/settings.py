@@ -11,22 +11,26 @@ FormatName = Literal[
 
 
 class Columns(Settings):
-    """For files with a row for each message or each turn. Case does not matter."""
+    """The names of a table's columns, or of the fields of a JSON record and its messages. Case does not matter."""
 
+    messages: str | None = None
+    """A dialogue's list of messages. Default: messages, conversation, dialog, turns or a similar name."""
     id: str | None = None
-    """The dialogue that a row belongs to. Default: dialogue_id, conversation_id, dialog_id, session_id or thread_id."""
+    """The dialogue that a row belongs to. Default: dialogue_id, conversation_id, session_id or a similar name."""
     order: str | None = None
-    """A number or an ISO 8601 time that orders a dialogue's messages. Default: turn or position, or none."""
+    """A number or a time that orders a dialogue's rows. Default: turn or position, or none."""
     role: str | None = None
-    """Who speaks. Default: role, speaker or sender."""
+    """Who speaks. Default: role, speaker, sender, from, author or type."""
     content: str | None = None
-    """What is said. Default: content, text, message or utterance."""
+    """What is said. Default: content, text, message, utterance, value, body or parts."""
     history: str | None = None
-    """A turn's earlier utterances, one a line. Default: dialogue or history."""
+    """A turn's earlier utterances, one a line. Default: dialogue or history, and context beside a rewrite."""
+    question: str | None = None
+    """The user's message that ends a turn's history, if it stands apart. Default: question."""
     response: str | None = None
-    """A turn's reply. Default: response or reply."""
+    """A turn's reply. Default: response, reply or answer."""
     query: str | None = None
-    """The search query. Default: query or search_query."""
+    """The search query. Default: query, search_query or rewrite."""
 
 
 class ReadSettings(Settings):

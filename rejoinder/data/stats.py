@@ -43,7 +43,7 @@ def count(dialogues: Iterable[Dialogue], training: Seen | None = None) -> dict[s
     sizes, lengths, leaked = Counter[int](), Counter[int](), 0
     for dialogue in whole_dialogues(counting_turns()):
         sizes[len(dialogue.messages)] += 1
-        lengths.update(len(words(message.content)) for message in dialogue.messages)
+        lengths.update(len(words(message.text)) for message in dialogue.messages)
         leaked += bool(training and dialogue.messages in training)
     figures = {"dialogues": sizes.total(), "utterances": lengths.total(), **turns}
     figures |= _lengths("dialogue_utterances", sizes) | _lengths("utterance_words", lengths)

@@ -1,4 +1,4 @@
-"""Words, for overlap measures that ignore case and punctuation."""
+"""Text as words, for overlap measures that ignore case and punctuation, and as something safe to show."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,12 @@ from itertools import islice
 
 CHINESE = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
 _WORD = re.compile(rf"[{CHINESE}]|[^\W_{CHINESE}]+")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """Spell out control characters, which a terminal, a page or a spreadsheet would obey or choke on."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def words(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from rejoinder.experiments.plan import Row, load_plan
 from rejoinder.recipes.catalogue import resolve
 from rejoinder.recipes.training import train_with
 from rejoinder.rewards.settings import JudgeSettings
-from rejoinder.runs.files import write_json
+from rejoinder.runs.files import read_json, write_json
 from rejoinder.runs.settings import RunSettings
 from rejoinder.settings import flatten, validate
 
@@ -63,6 +63,8 @@ class Experiment:
         self.runs = {
             name: resolve(preset | flatten(own) | given, home) for name, own in self.plan.runs.items() if name in needed
         }
+        if (folder / PLAN_FILE).exists() and not {"preset", "runs", "tables"} <= set(read_json(folder / PLAN_FILE)):
+            raise RejoinderError(f"{folder / PLAN_FILE} was not made by Rejoinder. Choose another --out.")
         write_json(folder / PLAN_FILE, self.plan.model_dump(mode="json"))
 
     def run(self, seeds: Sequence[int], local: bool, address: str | None) -> None:

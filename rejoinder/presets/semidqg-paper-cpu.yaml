@@ -1,5 +1,5 @@
-# The paper's method, at semidqg-cpu's sizes and with its Stage 1. α is the best positive one on validation.
-preset: semidqg-cpu
+# The paper's method, at semidqg-titles-cpu's sizes and with its Stage 1. α is the best positive one on validation.
+preset: semidqg-titles-cpu
 keep_better: false
 try_base_forms: false
 pseudo_label: {threshold: 0.3, train_ra: true}

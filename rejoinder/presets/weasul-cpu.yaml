@@ -2,7 +2,7 @@
 recipe: weasul
 precision: auto
 pool_precision: auto
-data: {dialogues: 30000, drop_leaks: true}
+data: {dialogues: 30000}
 agent: {temperature: 0.5}
 supervised: {epochs: 5, max_steps: 3000, batch_size: 32, learning_rate: 2.5e-3, optimizer: muon, validations: 5}
 user: {epochs: 0.5, max_steps: 500}

@@ -4,7 +4,6 @@ recipe: weasul
 precision: auto
 pool_precision: auto
 keep_better: false
-data: {drop_leaks: true}
 sentence_encoder: sentence-transformers/paraphrase-distilroberta-base-v1
 agent:
   start_from: google-bert/bert-base-uncased

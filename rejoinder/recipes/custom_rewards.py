@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from rejoinder.data.files import File, digest
 from rejoinder.errors import RejoinderError
 from rejoinder.recipes.pretrained import folder_digest
-from rejoinder.rewards.custom import CODE, DATA
 from rejoinder.rewards.settings import CustomRewardSettings
+from rejoinder.runs.cache import UNHASHED
+from rejoinder.user_code import CODE, DATA, with_imports
 
 if TYPE_CHECKING:
     from rejoinder.actors.sharing import SharedReward
@@ -21,11 +22,12 @@ def _existing(name: str) -> Path:
 
 
 def reward_digests(settings: CustomRewardSettings) -> dict[str, str]:
-    """By setting. They decide what a run may resume with, and what the cache may give it."""
+    """By setting. They decide what a run may resume with."""
     if not settings.function:
         return {}
     file, _, name = settings.function.rpartition(":")
-    digests = {"custom_reward.function": f"{digest([File(file, str(_existing(file)))])}:{name}"}
+    code = digest([File(file, str(each)) for each in with_imports(_existing(file))])
+    digests = {"custom_reward.function": f"{code}:{name}"}
     if settings.data:
         path = _existing(settings.data)
         digests["custom_reward.data"] = (
@@ -42,8 +44,9 @@ def share_reward(job: "Job", folder: Path) -> "SharedReward | None":
     if not settings.function:
         return None
     (folder / DATA).mkdir(parents=True)
-    (folder / CODE).write_bytes(_existing(settings.function.rpartition(":")[0]).read_bytes())
+    for source in with_imports(file := _existing(settings.function.rpartition(":")[0])):
+        (copy := folder / CODE / source.relative_to(file.parent)).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(source.read_bytes())
     if settings.data:
         (folder / DATA / (path := _existing(settings.data)).name).symlink_to(path)
-    key = [job.run.digests.get(f"custom_reward.{name}") for name in ("function", "data")]
-    return SharedReward(job.runtime.share_folder(folder), settings, [*key, settings.weight])
+    return SharedReward(job.runtime.share_folder(folder), settings, UNHASHED)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rejoinder.errors import RejoinderError
 from rejoinder.runs.files import FORMAT, check_format, read_json, write_json
+from rejoinder.runs.migration import export_details
 
 if TYPE_CHECKING:
     from rejoinder.actors.worker import Seat
@@ -25,12 +26,14 @@ def find_export(path: str | PathLike[str], recipe: str | None = None) -> tuple[P
     for folder in (given, given / "model"):
         if (folder / _FILE).is_file():
             details = read_json(folder / _FILE)
-            check_format(details, folder)
+            check_format(details, folder, "recipe")
             if recipe and details["recipe"] != recipe:
                 raise RejoinderError(f"{path} is {_KINDS[details['recipe']]}, and this needs {_KINDS[recipe]}.")
-            return folder, details
+            return folder, export_details(details)
     if (given / "run.json").exists():
-        raise RejoinderError(f"The run in {path} has not finished. Its train command resumes it.")
+        raise RejoinderError(
+            f"The run in {path} has no model/ yet. Its train command finishes it, or exports it again."
+        )
     raise RejoinderError(f"{path} is not a model that Rejoinder trained. Give a run's folder, or its model/.")
 
 
@@ -43,3 +46,8 @@ def whole_machine(precision: str) -> "Seat":
     from rejoinder.actors.worker import Seat
 
     return Seat("cuda" if torch.cuda.is_available() else "cpu", torch.get_num_threads(), precision)
+
+
+def card_task(causal: bool) -> str:
+    """Return the line of a model card's header that names its task. No pipeline runs a sequence-to-sequence model."""
+    return "pipeline_tag: text-generation" if causal else "inference: false"

@@ -15,7 +15,7 @@ _WANTED = ("*.json", "*.txt", "*.jinja", "*.model", "*.spm", "model*.safetensors
 def _reported(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
         cause = next(line for line in (*str(error).splitlines(), repr(error)) if line.strip())
         raise RejoinderError(f"Cannot load `{name}`, as a folder or from the Hugging Face hub: {cause}") from None
 
@@ -23,12 +23,22 @@ def _reported(name: str) -> Iterator[None]:
 def gather_language_model(name: str, folder: Path) -> None:
     """Link just the model's own files into a folder, which is all that workers are sent."""
     from huggingface_hub import snapshot_download
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING, AutoConfig
+    from transformers import (
+        MODEL_FOR_CAUSAL_LM_MAPPING,
+        MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+        AutoConfig,
+        AutoTokenizer,
+    )
 
     with _reported(name):
         source = Path(name).expanduser()
         if not source.is_dir():
             source = Path(snapshot_download(name, allow_patterns=list(_WANTED), ignore_patterns=["*/*"]))
+        if (source / "adapter_config.json").exists() and not (source / "config.json").exists():
+            raise RejoinderError(
+                f"`{name}` is an adapter, and not a whole model. Merge it into its base with PEFT's "
+                "`merge_and_unload`, and save that with its tokenizer."
+            )
         config = type(AutoConfig.from_pretrained(source))
         if config not in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING and config not in MODEL_FOR_CAUSAL_LM_MAPPING:
             raise RejoinderError(f"`{name}` is neither a causal nor a sequence-to-sequence language model.")
@@ -37,6 +47,11 @@ def gather_language_model(name: str, folder: Path) -> None:
     folder.mkdir()
     for file in {file for pattern in _WANTED for file in source.glob(pattern)}:
         (folder / file.name).symlink_to(file.resolve())
+    with _reported(name):
+        if not hasattr(tokenizer := AutoTokenizer.from_pretrained(folder), "backend_tokenizer"):
+            raise RejoinderError(
+                f"`{name}` has a {type(tokenizer).__name__}, which the `tokenizers` library cannot run."
+            )
 
 
 def fetch_tokenizer(name: str) -> Any:
@@ -95,4 +110,10 @@ def gather_sentence_encoder(name: str, folder: Path) -> int:
 
 def folder_digest(folder: Path) -> str:
     files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return digest([File(file.name, str(file)) for file in files])
+
+
+def model_digest(folder: Path) -> str:
+    """Hash the files that a model is loaded from, and not the notes or the runs that may lie beside them."""
+    files = sorted({file for pattern in (*_WANTED, "[0-9]_*/*") for file in folder.glob(pattern) if file.is_file()})
     return digest([File(file.name, str(file)) for file in files])

@@ -4,16 +4,18 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from importlib import import_module
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rejoinder.data.files import digest, find_files
 from rejoinder.errors import RejoinderError
 from rejoinder.recipes.catalogue import load_settings
 from rejoinder.recipes.custom_rewards import reward_digests
+from rejoinder.recipes.pretrained import model_digest
 from rejoinder.reports.page import write_report
 from rejoinder.runs.folder import open_run
 from rejoinder.runs.interrupts import Interrupts
-from rejoinder.runs.settings import FILES, RunSettings
+from rejoinder.runs.settings import FILES, MODELS, RunSettings
 from rejoinder.settings import flatten
 
 if TYPE_CHECKING:
@@ -54,8 +56,10 @@ def read_inputs(settings: RunSettings) -> tuple[Any, dict[str, str]]:
     for key, files in inputs.items():
         if not all(file.repeatable for file in files):
             raise RejoinderError(f"{key} must be a file, not a pipe: a run reads it again when it resumes.")
+    folders = {key: Path(flat[key]).expanduser() for key in MODELS if flat.get(key)}
+    models = {key: model_digest(folder) for key, folder in folders.items() if folder.is_dir()}
     data = import_module(f"rejoinder.recipes.{settings.recipe}.data").read(settings)
-    return data, {key: digest(files) for key, files in inputs.items()} | reward_digests(settings.custom_reward)
+    return data, {key: digest(files) for key, files in inputs.items()} | reward_digests(settings.custom_reward) | models
 
 
 def execute(
@@ -63,16 +67,19 @@ def execute(
     out: str,
     open_runtime: Callable[[], AbstractContextManager["Runtime"]],
     observe: "Observer | None" = None,
+    watched: str = "",
 ) -> dict[str, Any]:
     data, digests = read_inputs(settings)
     with open_run(out, settings, digests) as run:
         if unfinished := not run.summary["finished"]:
+            if run.settings != settings:  # An earlier release began the run.
+                settings, data = run.settings, read_inputs(run.settings)[0]
             # Ray sets its own handler for SIGTERM as it starts, so ours comes after.
             with open_runtime() as runtime, Interrupts() as interrupts:
                 from rejoinder.runs.job import Job
 
                 recipe = import_module(f"rejoinder.recipes.{settings.recipe}.recipe")
-                recipe.train(Job(run, runtime, interrupts, observe), settings, data)
+                recipe.train(Job(run, runtime, interrupts, observe, watched), settings, data)
         if unfinished or not (run.folder / "report.html").exists():
             write_report(run.folder / "report.html", [run.folder])
             run.sync()

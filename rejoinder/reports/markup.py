@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
+from rejoinder.data.words import plain
 from rejoinder.reports.summary import cell
 
 
@@ -14,9 +15,9 @@ class Html(str):
 def tag(name: str, *children: Any, **attributes: Any) -> Html:
     """In an attribute's name, `_` stands for `-`, and a last one is dropped."""
     settings = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"' for key, value in attributes.items()
+        f' {key.rstrip("_").replace("_", "-")}="{escape(plain(str(value)))}"' for key, value in attributes.items()
     )
-    inner = "".join(child if isinstance(child, Html) else escape(cell(child)) for child in children)
+    inner = "".join(child if isinstance(child, Html) else escape(plain(cell(child))) for child in children)
     return Html(f"<{name}{settings}>{inner}</{name}>")
 
 

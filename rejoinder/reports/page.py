@@ -53,6 +53,8 @@ def write_report(file: Path, folders: Sequence[Path], comparison: Sequence[Cells
     for folder in folders:
         if not (folder / "summary.json").exists():
             raise RejoinderError(f"{folder} holds no run that has finished a stage.")
+    if file.is_file() and b"<title>Rejoinder: " not in file.read_bytes():
+        raise RejoinderError(f"{file} is not a report of Rejoinder's. Move it, or choose another --out.")
     runs = [sections.Record(folder) for folder in folders]
     title = "Rejoinder: " + ", ".join(folder.resolve().name for folder in folders)
     body = tag("body", tag("h1", title), *(_of_one(runs[0]) if len(runs) == 1 else _of_several(runs, comparison)))

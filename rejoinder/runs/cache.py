@@ -15,8 +15,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rejoinder.errors import RejoinderError
-from rejoinder.runs.files import PARTIAL, replacing
+from rejoinder.runs.files import checksums, read_json, replacing
+from rejoinder.scratch import PREFIX, scratch_folder
 
+RESULT = "result.json"
+UNHASHED = "unhashed:"
+"""Marks an input whose effect cannot be hashed, such as the user's code. No task that rests on one is cached."""
 _LIBRARIES = ("rejoinder", "torch", "transformers", "sentence-transformers", "tokenizers", "numpy", "ray")
 _log = logging.getLogger(__name__)
 
@@ -29,16 +33,32 @@ def cache_home() -> Path:
 def versions() -> dict[str, str]:
     """Of the libraries, and a hash of this package's own source."""
     code = hashlib.sha256()
-    for package in ("data", "policies", "rewards", "actors", "runs", "search", "recipes"):
-        for file in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
-            code.update(file.read_bytes())
+    for folder, _, names in sorted(os.walk(Path(__file__).parents[1], followlinks=True)):
+        for name in sorted(names):
+            code.update(Path(folder, name).read_bytes() if name.endswith(".py") else b"")
     return {**{name: version(name) for name in _LIBRARIES}, "code": code.hexdigest()}
 
 
 def task_key(inputs: Any) -> str:
     """`inputs` is JSON, in which settings may stand."""
     text = json.dumps([inputs, versions()], sort_keys=True, default=lambda settings: settings.model_dump(mode="json"))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return UNHASHED * (UNHASHED in text) + hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def seal(folder: Path, result: Any) -> dict[str, str]:
+    """Return the checksums of a task's result and of its files. TensorBoard's events decide nothing."""
+    files = {name: value for name, value in checksums(folder).items() if name.endswith((".safetensors", ".parquet"))}
+    return files | {RESULT: hashlib.sha256(json.dumps(result).encode()).hexdigest()}
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether a task's folder is as it was when the task ended. Its owner may have deleted the rollouts."""
+    try:
+        record = read_json(folder / RESULT)
+        now = seal(folder, record["result"])
+        return all(now.get(name, "/" in name and value) == value for name, value in record.get("sums", {}).items())
+    except (RejoinderError, OSError, LookupError, TypeError):
+        return False
 
 
 def _link_or_copy(source: str, target: str) -> None:
@@ -53,13 +73,16 @@ class Cache:
     def __init__(self, limit_gb: float) -> None:
         self.root, self.limit = cache_home() / "tasks", limit_gb * 1e9
 
+    def _takes(self, key: str) -> bool:
+        return bool(self.limit) and not key.startswith(UNHASHED)
+
     def _lock(self, key: str) -> FileLock:
         return FileLock(self.root.with_name("locks") / key)
 
     @contextmanager
     def reserve(self, key: str) -> Iterator[None]:
         """Of several runs that need the same task, one computes it while the others wait here."""
-        if not self.limit:
+        if not self._takes(key):
             yield
             return
         lock = self._lock(key)
@@ -68,13 +91,19 @@ class Cache:
         except Timeout:
             _log.warning("Waiting for another run, which is computing the same stage.")
             lock.acquire()
+        except OSError as error:
+            _log.warning("Going on without the cache: %s. XDG_CACHE_HOME says where it is kept.", error)
+            self.limit = 0
         try:
             yield
         finally:
             lock.release()
 
     def fetch(self, key: str, folder: Path) -> bool:
-        if not (self.limit and (self.root / key).is_dir()):
+        if not (self._takes(key) and (self.root / key).is_dir()):
+            return False
+        if not is_whole(self.root / key):
+            _log.warning("%s is damaged, so it is computed again.", self.root / key)
             return False
         with replacing(folder) as draft:
             shutil.copytree(self.root / key, draft, copy_function=_link_or_copy)
@@ -82,7 +111,7 @@ class Cache:
         return True
 
     def store(self, key: str, folder: Path) -> None:
-        if not self.limit:
+        if not self._takes(key):
             return
         try:
             with replacing(self.root / key) as draft:
@@ -95,11 +124,9 @@ class Cache:
     def _trim(self) -> None:
         """Drop the least recently used entries that no run is reading."""
         total = 0
-        entries = [entry for entry in self.root.glob("*") if entry.suffix != PARTIAL]
+        entries = [entry for entry in self.root.glob("*") if not entry.name.startswith(PREFIX)]
         for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
             total += sum(file.stat().st_size for file in entry.rglob("*"))
             if total > self.limit:
-                with suppress(Timeout), self._lock(entry.name).acquire(timeout=0):
-                    # Renamed first: half an entry must never pass for a whole one.
-                    shutil.rmtree(entry.with_suffix(PARTIAL), ignore_errors=True)
-                    shutil.rmtree(entry.rename(entry.with_suffix(PARTIAL)))
+                with suppress(Timeout), self._lock(entry.name).acquire(timeout=0), scratch_folder(self.root) as bin_:
+                    entry.rename(bin_ / entry.name)  # Half an entry must never pass for a whole one.

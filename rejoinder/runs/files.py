@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,35 +11,38 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from rejoinder.data.files import File, digest
 from rejoinder.errors import RejoinderError
+from rejoinder.scratch import scratch_folder
 
-FORMAT = 1
+FORMAT = 2
 """Of run folders, checkpoints and exported models."""
-PARTIAL = ".partial"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write a file or a folder, which takes the name `path` once it is all on the disk."""
     # In a folder of its own, which also catches the temporary files that a killed writer leaves beside it.
-    scratch = path.with_name(path.name + PARTIAL)
-    shutil.rmtree(scratch, ignore_errors=True)
     try:
-        scratch.mkdir(parents=True)
-        draft = scratch / path.name
-        yield draft
-        for written in filter(Path.is_file, scratch.rglob("*")):
-            with written.open("rb") as file:
-                os.fsync(file.fileno())
-        if path.is_dir():
-            path.rename(scratch / f"old-{path.name}")
-        draft.replace(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(path.parent) as scratch:
+            yield (draft := scratch / path.name)
+            for written in filter(Path.is_file, scratch.rglob("*")):
+                with written.open("rb") as file:
+                    os.fsync(file.fileno())
+            if path.is_dir():
+                path.rename(scratch / f"old-{path.name}")
+            draft.replace(path)
     except (OSError, SafetensorError) as error:
         raise RejoinderError(
             f"Could not write {path}: {error}\nEarlier saves are whole. Once that is fixed, the same command resumes."
         ) from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """Return the hash of each file in a folder, by its place there."""
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): digest([File(file.name, str(file))]) for file in files}
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -55,7 +57,10 @@ def read_json(path: Path) -> Any:
         raise RejoinderError(f"{path} is damaged: {error}") from None
 
 
-def check_format(record: Mapping[str, Any], path: Path) -> None:
+def check_format(record: Any, path: Path, *keys: str) -> None:
+    """Refuse a record that a later release wrote, or another program. One of ours also has these `keys`."""
+    if not (isinstance(record, dict) and type(record.get("format")) is int and record.keys() >= set(keys)):
+        raise RejoinderError(f"{path} was not made by Rejoinder, and is left as it is.")
     if record["format"] > FORMAT:
         raise RejoinderError(f"{path} has format {record['format']}, from a later Rejoinder. Upgrade to open it.")
 

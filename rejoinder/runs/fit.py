@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -15,7 +16,7 @@ from tensorboardX import SummaryWriter
 from rejoinder.actors.faults import StateLost
 from rejoinder.actors.learner import TextLearner
 from rejoinder.actors.update import Objective
-from rejoinder.errors import RejoinderError
+from rejoinder.errors import Diverged, RejoinderError
 from rejoinder.runs.checkpoint import Snapshot, State, flatten_snapshot, load_checkpoint, save_checkpoint
 from rejoinder.runs.files import write_arrays, write_table
 from rejoinder.runs.folder import CHECKPOINT, Task
@@ -56,6 +57,8 @@ class Training:
     sampling: Sampling | None = None
     seed: int | None = None
     """In the place of the run's."""
+    more: Callable[[Snapshot], Metrics] = lambda _: {}
+    """Figures that take too long for every validation, unless a sweep watches one."""
 
 
 def fit(job: Job, name: str, inputs: Any, prepare: Callable[[], Training]) -> Task:
@@ -67,6 +70,8 @@ def fit(job: Job, name: str, inputs: Any, prepare: Callable[[], Training]) -> Ta
             loop = _Loop(job, name, folder, training)
             try:
                 return loop.run()
+            except Diverged as error:
+                raise Diverged(f"{name}, step {loop.state.position.step}: {error}.\n{_advice(job, training)}") from None
             except StateLost as error:
                 restarts = 1 if loop.state.position.step > furthest else restarts + 1
                 furthest = max(furthest, loop.state.position.step)
@@ -76,6 +81,14 @@ def fit(job: Job, name: str, inputs: Any, prepare: Callable[[], Training]) -> Ta
                 job.runtime.drop_learners()
 
     return job.run.task(name, inputs, compute)
+
+
+def _advice(job: Job, training: Training) -> str:
+    run, schedule = job.run, training.schedule
+    group = next((name for name, value in run.settings if value is schedule), "supervised")
+    command = ["rejoinder", "train", str(run.folder / "settings.yaml")]
+    command += [f"{group}.learning_rate={min(schedule.learning_rate / 10, 1e-3):g}", "--out", f"{run.folder}-2"]
+    return "Training diverged. Try a lower learning rate, in a new folder:\n  " + shlex.join(command)
 
 
 class _Loop:
@@ -174,12 +187,10 @@ class _Loop:
         position = self.state.position
         if bad := [name for name, value in metrics.items() if not math.isfinite(value)]:
             position.bad_steps += 1
-            cause = f"{self.name}, step {position.step}: {', '.join(bad)} not finite"
+            cause = f"{', '.join(bad)} not finite"
             if position.bad_steps >= _MOST_BAD_STEPS:
-                raise RejoinderError(
-                    f"{cause}, for {_MOST_BAD_STEPS} steps in a row. Try a lower learning rate, or fp32."
-                )
-            _log.warning("%s. That update was not applied.", cause)
+                raise Diverged(f"{cause}, for {_MOST_BAD_STEPS} steps in a row")
+            _log.warning("%s, step %d: %s. That update was not applied.", self.name, position.step, cause)
             return
         position.bad_steps = 0
         for name, value in metrics.items():
@@ -198,7 +209,11 @@ class _Loop:
             history and history[-1]["step"] == position.step
         ):
             snapshot = self.state.in_flight.get(position.step) or self._publish()
+            if not all(np.isfinite(array).all() for array in flatten_snapshot(snapshot).values()):
+                raise Diverged("the weights are not finite")
             valid = self.training.validate(snapshot)
+            if bad := [name for name, value in valid.items() if not math.isfinite(value)]:
+                raise Diverged(f"{', '.join(bad)} not finite on validation")
             with self.job.interrupts.held():
                 train = {name: total / count for name, (total, count) in position.sums.items()}
                 history.append(
@@ -212,6 +227,9 @@ class _Loop:
             headline = ", ".join(f"{name} {value:.4g}" for name, value in list(valid.items())[:3])
             _log.info("%s, step %d of %d: %s", self.name, position.step, self.steps, headline)
             if self.job.observe:
+                stage, _, watched = self.job.watched.partition(".valid.")
+                if self.name == f"{stage}/agent" and watched not in valid:
+                    valid = valid | self.training.more(snapshot)
                 self.job.observe(self.name, len(history), valid)
         return not (
             history and schedule.patience and len(history) - 1 - history.index(self._best()) >= schedule.patience

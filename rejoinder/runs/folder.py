@@ -1,7 +1,6 @@
 """A run's folder. Its work is a series of tasks, each of which is done once, resumed, or taken from the cache."""
 
 import logging
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,12 +11,15 @@ import yaml
 from filelock import FileLock, Timeout
 
 from rejoinder.errors import RejoinderError
-from rejoinder.runs.cache import Cache, task_key, versions
-from rejoinder.runs.files import FORMAT, PARTIAL, check_format, read_json, replacing, write_json, write_table
+from rejoinder.runs import migration
+from rejoinder.runs.cache import RESULT, UNHASHED, Cache, is_whole, seal, task_key, versions
+from rejoinder.runs.files import FORMAT, check_format, checksums, read_json, replacing, write_json, write_table
 from rejoinder.runs.settings import FILES, RunSettings
-from rejoinder.settings import flatten, with_defaults
+from rejoinder.scratch import clear_abandoned
+from rejoinder.settings import flatten
 
 CHECKPOINT = "checkpoint.safetensors"
+_BEGUN = "begun.json"
 _log = logging.getLogger(__name__)
 
 
@@ -39,59 +41,92 @@ class Run:
         self._adopt()
 
     def _adopt(self) -> None:
-        record = self.folder / "run.json"
-        settings = self.settings.model_dump(mode="json")
-        if record.exists():
-            self._check_same(read_json(record), settings)
+        self.record: dict[str, Any] = {"first_format": FORMAT}
+        if (file := self.folder / "run.json").exists():
+            check_format(stored := read_json(file), file, "settings", "data", "versions")
+            # If nothing was trained, nothing can disagree: a first attempt that failed may be put right.
+            if (self.folder / "summary.json").exists() or any(self.folder.glob("stages/**/*.safetensors")):
+                self.record = migration.run_record(stored)
+                self.settings = migration.settings_for(self.settings, self.record)
+                self._check_same()
             if (self.folder / "summary.json").exists():
                 self.summary = read_json(self.folder / "summary.json")
-        elif any(not file.name.startswith(".") and file.suffix != PARTIAL for file in self.folder.iterdir()):
+        elif any(not file.name.startswith(".") for file in self.folder.iterdir()):
             raise RejoinderError(f"{self.folder} is not empty, and is not a run. Choose another --out.")
-        if not self.summary["finished"]:
-            write_json(record, {"format": FORMAT, "settings": settings, "data": self.digests, "versions": versions()})
-            with replacing(self.folder / "settings.yaml") as draft:
-                draft.write_text(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), encoding="utf-8")
-            self.sync()
+        if self.summary["finished"] and (self.folder / "model/rejoinder.json").exists():
+            return
+        self._require_own_model()
+        self.summary["finished"] = False
+        settings = self.settings.model_dump(mode="json")
+        self._note(format=FORMAT, settings=settings, data=self.digests, versions=versions())
+        with replacing(self.folder / "settings.yaml") as draft:
+            draft.write_text(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), encoding="utf-8")
+        self.sync()
 
-    def _check_same(self, record: dict[str, Any], settings: dict[str, Any]) -> None:
-        check_format(record, self.folder)
-        if not ((self.folder / "summary.json").exists() or any(self.folder.rglob("*.safetensors"))):
-            return  # Nothing was trained, so nothing can disagree: a first attempt that failed may be put right.
-        before, now = with_defaults(type(self.settings), flatten(record["settings"])), flatten(settings)
+    def _note(self, **facts: Any) -> None:
+        self.record |= facts
+        write_json(self.folder / "run.json", self.record)
+
+    def _check_same(self) -> None:
+        before, files = migration.stored_settings(type(self.settings), self.record), self.record["data"]
         changes = []
-        for key, value in now.items():
-            if key in self.digests and key in record["data"]:  # A file may move, so long as it is the same file.
-                changes += [f"{key}: the contents of {value} differ"] * (self.digests[key] != record["data"][key])
+        for key, value in flatten(self.settings.model_dump(mode="json")).items():
+            if key in self.digests and key in files:  # A file may move, so long as it is the same file.
+                changes += [f"{key}: the contents of {value} differ"] * (self.digests[key] != files[key])
             elif not key.startswith("resources.") and before[key] != value:
                 changes.append(f"{key}: {before[key]} → {value}")
         if changes:
             raise RejoinderError(
-                "That --out holds a run with other settings:\n  " + "\n  ".join(changes) + "\nChoose another --out."
+                "That --out holds a run with other settings:\n  " + "\n  ".join(changes) + "\nChoose another --out, "
+                f"or resume that run from its own settings, which are in {self.folder / 'settings.yaml'}."
             )
+
+    def _require_own_model(self) -> None:
+        model, ours = self.folder / "model", self.record.get("exported", {})
+        if model.is_file() or model.is_symlink() or not checksums(model).items() <= ours.items():
+            raise RejoinderError(f"The trained model goes in {model}, which has files of yours. Move them elsewhere.")
+
+    def pin(self, setting: str, digest: str) -> str:
+        """Record the hash of a downloaded model, and refuse to go on if the run began from another. Return it."""
+        pinned = self.record.get("models", {})
+        if pinned.get(setting, digest) != digest:
+            raise RejoinderError(f"{setting}: that model has changed since this run began. Choose another --out.")
+        self._note(models=pinned | {setting: digest})
+        return digest
 
     def task(self, name: str, inputs: Any, compute: Callable[[Path], dict[str, Any]]) -> Task:
         """`compute` fills a folder and returns its figures. `inputs` is all that they depend on, but for the code."""
-        folder = self.folder / "stages" / name
-        manifest = folder / "result.json"
-        if not manifest.exists():
-            settings = self.settings
+        folder, settings = self.folder / "stages" / name, self.settings
+        if (folder / RESULT).exists() and not is_whole(folder):
+            _log.warning("%s is damaged, so it is computed again.", folder)
+            (folder / RESULT).unlink()
+        if not (folder / RESULT).exists():
             reading = {key: value for key, value in settings.data.model_dump().items() if f"data.{key}" not in FILES}
             key = task_key([name, settings.seed, settings.precision, settings.pool_precision, reading, inputs])
+            if (folder / CHECKPOINT).exists() and not (
+                (folder / _BEGUN).exists() and read_json(folder / _BEGUN) == key
+            ):
+                key = UNHASHED + key  # Other code began it, so its result is not what this key stands for.
             with self.cache.reserve(key):
                 if self.cache.fetch(key, folder):
                     _log.info("%s: taken from the cache", name)
                 else:
-                    folder.mkdir(parents=True, exist_ok=True)
-                    began = time.monotonic()
-                    result = compute(folder)
-                    write_json(manifest, {"key": key, "seconds": round(time.monotonic() - began, 1), "result": result})
-                    (folder / CHECKPOINT).unlink(missing_ok=True)
-                    for half_written in list(folder.rglob(f"*{PARTIAL}")):
-                        shutil.rmtree(half_written)
-                    self.cache.store(key, folder)
+                    self._compute(folder, key, compute)
             self.sync()
-        record = read_json(manifest)
+        record = read_json(folder / RESULT)
         return Task(record["key"], folder, record["result"])
+
+    def _compute(self, folder: Path, key: str, compute: Callable[[Path], dict[str, Any]]) -> None:
+        write_json(folder / _BEGUN, key)
+        began = time.monotonic()
+        result = compute(folder)
+        seconds = round(time.monotonic() - began, 1)
+        clear_abandoned(folder)
+        sums = {name: value for name, value in seal(folder, result).items() if name != CHECKPOINT}
+        write_json(folder / RESULT, {"key": key, "seconds": seconds, "result": result, "sums": sums})
+        for done_with in (CHECKPOINT, _BEGUN):
+            (folder / done_with).unlink(missing_ok=True)
+        self.cache.store(key, folder)
 
     def report(
         self, stage: str, splits: Mapping[str, Mapping[str, float]], rows: Sequence[Mapping[str, Any]] = ()
@@ -106,6 +141,8 @@ class Run:
         with replacing(self.folder / "model") as draft:
             draft.mkdir()
             export(draft)
+            self._require_own_model()
+            self._note(exported=checksums(draft))
         self.summary["finished"] = True
         write_json(self.folder / "summary.json", self.summary)
         self.sync()

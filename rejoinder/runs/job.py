@@ -29,6 +29,8 @@ class Job:
     runtime: Runtime
     interrupts: Interrupts
     observe: Observer | None = None
+    watched: str = ""
+    """A `STAGE.valid.METRIC` that the observer needs, even where validation would not measure it."""
 
     def weights(self, task: Task, part: str) -> Version:
         return self.runtime.version(trained_arrays(task, part))

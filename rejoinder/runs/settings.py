@@ -20,6 +20,11 @@ FILES = (
     "search.pages",
 )
 """The settings that name input files. A run knows a file by its contents, and not by its place."""
+MODELS = (
+    *("model", "scratch.tokenizer", "few_shot.model", "pseudo_label.sentence_encoder"),
+    *("sentence_encoder", "agent.model", "agent.start_from", "user.model"),
+)
+"""The settings that name a model. One that is a folder is known by its contents too."""
 
 
 class Schedule(Settings):
@@ -81,6 +86,9 @@ class DataSettings(ReadSettings):
     """The share that is then held out, up to 1,000 dialogues."""
     test: str | None = None
     """A file that is only reported on."""
+    drop_leaks: bool = True
+    """Leave out validation and test dialogues that share half their exchanges with those trained on, and keep the
+    others out of the unlabelled data."""
 
 
 class RunSettings(Settings):

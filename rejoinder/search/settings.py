@@ -1,6 +1,6 @@
 from typing import Literal, Self
 
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from rejoinder.settings import Settings
 
@@ -14,6 +14,8 @@ class SearchSettings(Settings):
     """For `bm25`: records with a `title` and perhaps a `text`, or a KILT file, whose titles are the pages."""
     url: str = "https://en.wikipedia.org/w/api.php"
     """For `wikipedia`: a MediaWiki API."""
+    contact: str | None = Field(None, pattern=r"^[ -~]+$")
+    """For `wikipedia`: your e-mail or web address, which it is sent. Without one it allows ten requests a minute."""
     requests_per_second: PositiveFloat = 2
     """For `wikipedia`: the most that are sent. Answers are cached."""
     results: PositiveInt = 5

@@ -4,22 +4,28 @@ import json
 import logging
 import os
 import sys
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import BasicVariantGenerator
 
 from rejoinder.actors.cluster import connect, ray_capacity
+from rejoinder.actors.faults import fate
 from rejoinder.actors.placement import plan, require
 from rejoinder.errors import RejoinderError
 from rejoinder.recipes.training import read_inputs
+from rejoinder.runs import migration
 from rejoinder.runs.files import FORMAT, check_format
 from rejoinder.runs.folder import locked
-from rejoinder.settings import with_defaults
+from rejoinder.settings import flatten
 from rejoinder.sweeps.results import Outcome, ranked, write_results
 from rejoinder.sweeps.settings import Range, Sweep
 from rejoinder.sweeps.storage import Storage
@@ -35,7 +41,7 @@ def run_sweep(sweep: Sweep, out: str, address: str | None = None) -> list[Outcom
     settings, storage = sweep.settings(), Storage(out)
     _, digests = read_inputs(settings)
     with locked(storage.local) if storage.local else nullcontext():
-        _adopt(sweep, digests, storage)
+        sweep = _adopt(sweep, digests, storage)
         # Tune would save its state only now and then, and warn if told to do it more often.
         os.environ.update(TUNE_GLOBAL_CHECKPOINT_S="2")
         os.environ.update(TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S="0")
@@ -51,23 +57,26 @@ def run_sweep(sweep: Sweep, out: str, address: str | None = None) -> list[Outcom
             trainable = tune.with_resources(
                 tune.with_parameters(run_trial, setup=setup), tune.PlacementGroupFactory(bundles)
             )
-            with redirect_stdout(sys.stderr):  # Tune's banner is not a result.
+            with redirect_stdout(sys.stderr), _lost_trials_fail():  # Tune's banner is not a result.
                 _tuner(trainable, sweep, storage).fit()
             outcomes = _outcomes(sweep, storage)
         write_results(sweep, outcomes, storage)
     return outcomes
 
 
-def _adopt(sweep: Sweep, digests: dict[str, str], storage: Storage) -> None:
-    """Record a new sweep, or check that the one to resume is the same."""
+def _adopt(sweep: Sweep, digests: dict[str, str], storage: Storage) -> Sweep:
+    """Record a new sweep, or check that the one to resume is the same. Return the sweep to run."""
+    names = storage.names()
+    if "sweep.json" in names:
+        check_format(record := json.loads(storage.read("sweep.json")), Path(storage.out), "settings")
+        resumed = migration.settings_for(sweep.settings(), migration.run_record(record))
+        sweep = replace(sweep, fixed=flatten(resumed.model_dump(mode="json")))
+        digests = {key: value for key, value in digests.items() if record["settings"].get(key) != sweep.fixed[key]}
     now = {key: value for key, value in sweep.fixed.items() if not key.startswith("resources.")} | digests
     now |= {f"sweep.{key}": value for key, value in sweep.search.model_dump().items()}
     now |= {f"space.{key}": each.model_dump() if isinstance(each, Range) else each for key, each in sweep.space.items()}
-    names = storage.names()
     if "sweep.json" in names:
-        record = json.loads(storage.read("sweep.json"))
-        check_format(record, Path(storage.out))
-        before = with_defaults(type(sweep.settings()), record["settings"])
+        before = migration.stored_settings(type(resumed), record) | record["settings"]
         keys = record["settings"].keys() | now.keys()
         if changes := [
             f"{key}: {before.get(key)} → {now.get(key)}" for key in sorted(keys) if before.get(key) != now.get(key)
@@ -79,6 +88,25 @@ def _adopt(sweep: Sweep, digests: dict[str, str], storage: Storage) -> None:
         raise RejoinderError(f"{storage.out} is not empty, and is not a sweep. Choose another --out.")
     else:
         storage.write("sweep.json", json.dumps({"format": FORMAT, "settings": now}, indent=2).encode())
+    return sweep
+
+
+@contextmanager
+def _lost_trials_fail() -> Iterator[None]:
+    """Tune crashes when Ray's memory monitor kills a trial, so tell it that the trial's actor died."""
+    on_failure = RayActorManager._actor_task_failed
+
+    def reported(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, RayActorError | RayTaskError):
+            _log.warning("A trial %s. Lower sweep.concurrent to run fewer at a time.", fate(exception))
+            exception = RayActorError(error_msg=f"the trial {fate(exception)}")
+        on_failure(manager, tracked_actor_task, exception)
+
+    RayActorManager._actor_task_failed = reported
+    try:
+        yield
+    finally:
+        RayActorManager._actor_task_failed = on_failure
 
 
 def _domain(dimension: list[Any] | Range, grid: bool) -> Any:

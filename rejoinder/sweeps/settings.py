@@ -107,4 +107,6 @@ def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
     allowed += [f"{stages[-1]}.valid.custom_reward"] * bool(base.custom_reward.function)
     if search.metric not in allowed:
         raise RejoinderError(f"sweep.metric must be one of {', '.join(allowed)}. Test data never chooses settings.")
+    if search.asha and search.metric in ("supervised.valid.reward", "supervised.valid.custom_reward"):
+        raise RejoinderError(f"sweep.asha cannot stop a trial early by {search.metric}: it is known only at the end.")
     return sweep

@@ -45,7 +45,7 @@ def run_trial(choice: dict[str, Any], setup: Setup) -> None:
         return closing(Runtime(settings.resources, setup.plan, get_current_placement_group(), setup.cluster))
 
     out = setup.storage.address(f"trials/{tune.get_context().get_trial_id()}")
-    summary = execute(settings, out, open_runtime, observe)
+    summary = execute(settings, out, open_runtime, observe, metric if setup.sweep.search.asha else "")
     tune.report(
         {"score": reduce(getitem, metric.split("."), summary["stages"]), "validation": latest, "finished": True}
     )

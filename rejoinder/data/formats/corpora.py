@@ -62,7 +62,7 @@ def wow(record: dict[str, Any], how: ReadSettings) -> Dialogue:
 
 
 def _joined(value: Any) -> str:
-    return text(value, "a DuSinc text").replace(" ", "")
+    return "".join(text(value, "a DuSinc text").split())
 
 
 def dusinc(record: dict[str, Any], how: ReadSettings) -> Dialogue:

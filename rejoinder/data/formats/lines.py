@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from rejoinder.data.containers import Record
 from rejoinder.data.formats.fields import alternating, text
-from rejoinder.data.records import Dialogue, Message
+from rejoinder.data.records import Dialogue, Message, one_line
 from rejoinder.data.settings import ReadSettings
 
 END_OF_UTTERANCE = "__eou__"
@@ -17,10 +17,10 @@ def filled(lines: Iterable[Record], _: ReadSettings) -> Iterator[Record]:
 
 
 def dailydialog(line: str, _: ReadSettings) -> Dialogue:
-    if not line.endswith(END_OF_UTTERANCE):
+    if not line.lower().endswith(END_OF_UTTERANCE):
         raise ValueError("every utterance must be followed by __eou__")
     # The corpus spells the same contraction both as "I'm" and as "I ’ m".
-    texts = line.replace(" ’ ", "'").split(END_OF_UTTERANCE)[:-1]
+    texts = re.split(f"(?i){END_OF_UTTERANCE}", line.replace(" ’ ", "'"))[:-1]
     return Dialogue(None, "", tuple(alternating([text(each, "an utterance") for each in texts])))
 
 
@@ -59,15 +59,15 @@ def personachat(lines: list[str], _: ReadSettings) -> Dialogue:
     persona, messages = [], []
     for line in lines:
         number, said = line.split(" ", 1)
-        if said.startswith("your persona:"):
-            persona.append(said.removeprefix("your persona:"))
-        elif not said.startswith("partner's persona:"):
+        if said.lower().startswith("your persona:"):
+            persona.append(said.partition(":")[2])
+        elif not said.lower().startswith("partner's persona:"):
             partner, tab, rest = said.partition("\t")
             if not tab:
                 raise ValueError(f"in the dialogue that starts here, line {number} has no tab before its reply")
-            messages += [Message("user", text(partner, "a turn"))] * (partner.strip() != "__SILENCE__")
+            messages += [Message("user", text(partner, "a turn"))] * (partner.strip().upper() != "__SILENCE__")
             messages.append(Message("assistant", text(rest.split("\t")[0], "a reply")))
-    return Dialogue(None, text(" ".join(persona), "the persona"), tuple(messages))
+    return Dialogue(None, one_line(text(" ".join(persona), "the persona")), tuple(messages))
 
 
 def gutenberg(lines: list[str], _: ReadSettings) -> Dialogue:

@@ -1,57 +1,29 @@
 """Files with a row for each message, or for each turn."""
 
-import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
 from typing import Any
 
 from rejoinder.data.containers import Record
 from rejoinder.data.formats.chat import Transcript
-from rejoinder.data.formats.fields import ABSENT, alternating, extra, label, text
+from rejoinder.data.formats.fields import ABSENT, alternating, extra, label, named, text, unpacked
 from rejoinder.data.records import Dialogue, Message
-from rejoinder.data.settings import Columns, ReadSettings
+from rejoinder.data.settings import ReadSettings
 
-_USUAL_NAMES = {
-    "id": ("dialogue_id", "conversation_id", "dialog_id", "session_id", "thread_id"),
-    "order": ("turn", "position"),
-    "role": ("role", "speaker", "sender"),
-    "content": ("content", "text", "message", "utterance"),
-    "history": ("dialogue", "history"),
-    "response": ("response", "reply"),
-    "query": ("query", "search_query"),
-}
-MESSAGE_COLUMNS, TURN_COLUMNS = {"id", "role", "content"}, {"history", "response"}
+MESSAGE_COLUMNS = ("id", "role", "content")
+_DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[/.-](\d\d?)[/.-]\d\d")
 
 
-def _plain(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").split())
-
-
-@lru_cache(64)
-def find_columns(names: tuple[str, ...], columns: Columns) -> dict[str, str]:
-    """For each meaning that a row has, the name that it goes by."""
-    present, found = {_plain(name): name for name in names}, {}
-    for meaning, usual in _USUAL_NAMES.items():
-        given = getattr(columns, meaning)
-        if matches := [present[name] for name in ([_plain(given)] if given else usual) if name in present]:
-            found[meaning] = matches[0]
-    return found
-
-
-def _cells(row: dict[str, Any], how: ReadSettings, needed: set[str]) -> dict[str, Any]:
-    """By meaning. In a table a list of queries is written as JSON."""
-    names = find_columns(tuple(row), how.columns)
-    if missing := needed - names.keys():
+def _cells(row: dict[str, Any], how: ReadSettings, needed: Iterable[str], optional: Iterable[str]) -> dict[str, Any]:
+    """Return a row's cells by their meaning, with the others under `extra`."""
+    found = named(tuple(row), how.columns)
+    if missing := set(needed) - found.keys():
         raise ValueError(f"the row has no {min(missing)}. See data.columns.{min(missing)}")
+    names = {meaning: found[meaning][0] for meaning in (*needed, *optional) if meaning in found}
     cells = {meaning: row[name] for meaning, name in names.items()}
-    if isinstance(query := cells.get("query"), str):
-        cells["query"] = query = query.strip()
-        with suppress(ValueError, RecursionError):
-            if query.startswith("[") and all(isinstance(each, str) for each in json.loads(query)):
-                cells["query"] = json.loads(query)
-    return cells | {"extra": extra(row, names.values())}
+    return cells | {"query": unpacked(cells.get("query", ABSENT)), "extra": extra(row, names.values())}
 
 
 def _name(value: Any) -> str:
@@ -67,53 +39,76 @@ def by_dialogue(rows: Iterable[Record], how: ReadSettings) -> Iterator[Record]:
         try:
             if not isinstance(row, dict):
                 raise row if isinstance(row, ValueError) else ValueError("expected a JSON object")
-            name = _name(row.get(find_columns(tuple(row), how.columns).get("id")))
+            name = _name(row.get(named(tuple(row), how.columns).get("id", [""])[0]))
             groups.setdefault(name, []).append(Record(place, row))
         except ValueError as error:
             yield Record(place, error)
+    day_first = _date_orders((row for group in groups.values() for _, row in group), how)
     for name, group in groups.items():
-        yield _transcribe(name, group, how)
+        yield _transcribe(name, group, how, day_first)
 
 
-def _order(value: Any) -> float:
+def _date_orders(rows: Iterable[dict[str, Any]], how: ReadSettings) -> list[bool]:
+    """Return the values of "the day comes first" that the file's dates allow. If they conflict, both are tried."""
+    times = (row[name] for row in rows for name in named(tuple(row), how.columns).get("order", [])[:1])
+    dates = [match.groups() for time in times if (match := _DAY_AND_MONTH.match(str(time)))]
+    possible = [first for first in (False, True) if all(int(date[first]) <= 12 for date in dates)]
+    return (possible or [False, True]) if dates else [False]
+
+
+def _order(value: Any, day_first: bool) -> float:
     with suppress(ValueError, TypeError):
         return float(value)
-    try:
+    with suppress(ValueError):
         return datetime.fromisoformat(str(value).strip()).timestamp()
-    except ValueError:
-        raise ValueError(f"{value!r} is neither a number nor an ISO 8601 time. See data.columns.order") from None
+    from dateutil.parser import parse
+
+    try:
+        return parse(str(value), dayfirst=day_first and bool(_DAY_AND_MONTH.match(str(value)))).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError(f"{value!r} is neither a number nor a time. See data.columns.order") from None
 
 
-def _transcribe(name: str, group: list[Record], how: ReadSettings) -> Record:
+def _transcribe(name: str, group: list[Record], how: ReadSettings, day_first: list[bool]) -> Record:
     transcript, rows = Transcript(how), []
-    needed = {"role"} | ({"order"} if how.columns.order else set())
+    needed = ["role", *["order"] * bool(how.columns.order)]
     try:
         for place, row in group:
-            cells = _cells(row, how, needed)
-            rows.append((_order(cells.get("order", 0)), place, cells))
-        for _, place, cells in sorted(rows, key=lambda each: each[0]):  # noqa: B007
-            known = {"role": cells["role"], "content": cells.get("content"), "query": cells.get("query", ABSENT)}
-            transcript.add((cells["extra"] or {}) | known, "the row")
+            cells = _cells(row, how, needed, ("id", "order", "content", "query"))
+            rows.append(([_order(cells.get("order", 0), first) for first in day_first], place, cells))
+        ordered = sorted(rows, key=lambda each: each[0][0])
+        if ordered != sorted(rows, key=lambda each: each[0][-1]):
+            raise ValueError(
+                f"the order of dialogue {name} depends on whether the day or the month comes first in "
+                f"{cells['order']!r}. Write the dates as YYYY-MM-DD"
+            )
+        for _, place, cells in ordered:  # noqa: B007
+            said = {"role": cells["role"], "content": cells.get("content"), "query": cells["query"]}
+            transcript.add((cells["extra"] or {}) | said, "the row")
         return Record(group[0].place, transcript.dialogue()._replace(id=name))
     except ValueError as error:
         return Record(place, error)
 
 
-def _turn(history: Any, response: Message) -> Dialogue:
+def _turn(history: Any, response: Message, question: str = "") -> Dialogue:
     """Roles are counted back from the response."""
+    history = unpacked(history)
     lines = history.split("\n") if isinstance(history, str) else history
     if not isinstance(lines, list):
         raise ValueError("the history must be a string, or a list of them")
     texts = [said for line in lines if (said := text(line, "the history"))]
+    texts += [question] * (bool(question) and texts[-1:] != [question])
     return Dialogue(None, "", (*alternating(texts, first=len(texts) + 1), response), "last")
 
 
 def flat(row: dict[str, Any], how: ReadSettings) -> Dialogue:
-    cells = _cells(row, how, TURN_COLUMNS)
-    response = Message("assistant", text(cells["response"], "the response"), label(cells.get("query", ABSENT), how))
-    return _turn(cells["history"], response)._replace(
-        id=_name(cells["id"]) if "id" in cells else None, extra=cells["extra"]
-    )
+    optional = ("id", "order", "question", "response", "query")
+    cells = _cells(row, how, ["history"], optional)
+    if not cells.keys() & {"question", "response"}:
+        raise ValueError("the row has no response. See data.columns.response")
+    response = Message("assistant", text(cells.get("response", ""), "the response"), label(cells["query"], how))
+    dialogue = _turn(cells["history"], response, text(cells.get("question") or "", "the question"))
+    return dialogue._replace(id=_name(cells["id"]) if "id" in cells else None, extra=cells["extra"])
 
 
 def kilt(record: dict[str, Any], how: ReadSettings) -> Dialogue:

@@ -1,5 +1,5 @@
 # Figure 4 of the SemiDQG paper. Give preset=semidqg-paper-low-resource for its method and sizes.
-preset: semidqg-cpu
+preset: semidqg-titles-cpu
 runs:
   labels-300: {data.labelled_turns: 300}
   labels-500: {data.labelled_turns: 500}

@@ -2,7 +2,7 @@
 preset: semidqg-paper-cpu
 runs:
   paper: {}
-  ours: {preset: semidqg-cpu}
+  ours: {preset: semidqg-titles-cpu}
   self-training-scratch: {pseudo_label: {teacher: qp, scenario: scratch, train_ra: false}, reinforce.enabled: false}
   self-training-qp: {pseudo_label: {teacher: qp, train_ra: false}, reinforce.enabled: false}
   self-training-joint: {pseudo_label: {teacher: qp, scenario: joint, train_ra: false}, reinforce.enabled: false}
@@ -30,9 +30,9 @@ tables:
       - {name: Stage 1, run: paper, stage: supervised}
       - {name: "The paper's Stage 2", run: paper, stage: pseudo_label}
       - {name: "The paper's Stage 3", run: paper, stage: reinforce}
-      - {name: semidqg-cpu's Stage 2, run: ours, stage: pseudo_label}
-      - {name: semidqg-cpu's Stage 3, run: ours, stage: reinforce}
-      - {name: semidqg-cpu's Stage 3, run: ours, stage: reinforce, against: 3}
+      - {name: semidqg-titles-cpu's Stage 2, run: ours, stage: pseudo_label}
+      - {name: semidqg-titles-cpu's Stage 3, run: ours, stage: reinforce}
+      - {name: semidqg-titles-cpu's Stage 3, run: ours, stage: reinforce, against: 3}
   similarity:
     title: "Table 2: the similarity that selects pseudo queries"
     figures: {F1: test.f1, Validation F1: valid.f1, Kept: train.kept}

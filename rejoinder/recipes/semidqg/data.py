@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
+from rejoinder.data.leaks import Seen
 from rejoinder.data.reading import read_dialogues, read_labelled, unlabelled_turns
-from rejoinder.data.records import Turn
+from rejoinder.data.records import Message, Turn
 from rejoinder.data.streams import draw, hold_out
 from rejoinder.errors import RejoinderError
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings
@@ -25,6 +26,10 @@ class Data(NamedTuple):
         return not all(turn.queries for turn in self.train)
 
 
+def _dialogues_of(turns: Iterable[Turn]) -> Iterable[tuple[Message, ...]]:
+    return {id(turn.messages): turn.messages for turn in turns}.values()
+
+
 def read(settings: SemiDqgSettings) -> Data:
     files = settings.data
     assert files.train
@@ -33,6 +38,11 @@ def read(settings: SemiDqgSettings) -> Data:
     if not valid:
         held = hold_out((turn.dialogue for turn in train), files.valid_share, derive_seed(settings.seed, "valid"))
         train, valid = ([turn for turn in train if (turn.dialogue in held) == side] for side in (False, True))
+    held_out = Seen(_dialogues_of(valid + test) if files.drop_leaks else ())
+    if files.drop_leaks:
+        seen = Seen(_dialogues_of(train))
+        valid = seen.fresh(valid, lambda turn: turn.messages, "valid", "turn")
+        test = seen.fresh(test, lambda turn: turn.messages, "test", "turn")
     if files.labelled_turns:
         if files.labelled_turns > len(train):
             raise RejoinderError(f"data.labelled_turns is over the {len(train):,} that there are to train on.")
@@ -41,14 +51,20 @@ def read(settings: SemiDqgSettings) -> Data:
     if not budgets:
         return Data(train, valid, test, [])
 
-    pool: Iterable[Turn] = unlabelled_turns(read_dialogues(files.unlabeled, files)) if files.unlabeled else ()
+    def unseen(source: str, again: bool = False) -> Iterable[Turn]:
+        dialogues = (each for each in read_dialogues(source, files, again) if each.messages not in held_out)
+        turns = unlabelled_turns(dialogues, keep_skips=bool(settings.input.earlier_skips))
+        return (turn for turn in turns if (*turn.history(1), turn.messages[turn.position]) not in held_out)
+
+    pool = unseen(files.unlabeled) if files.unlabeled else ()
     if files.unlabeled_in_train or not files.unlabeled:
         used = {(turn.dialogue, turn.position) for turn in train}
-        turns = unlabelled_turns(read_dialogues(files.train, files, again=True))
+        turns = unseen(files.train, again=True)
         pool = chain(pool, (t for t in turns if t.dialogue not in held and (t.dialogue, t.position) not in used))
     if not (unlabelled := draw(pool, max(budgets), derive_seed(settings.seed, "turns"))):
         raise RejoinderError(
-            "Stages 2 and 3 need assistant turns with no label. Add data.unlabeled=FILE, "
+            "Stages 2 and 3 need assistant turns with no label, outside the validation and test data. "
+            "Add data.unlabeled=FILE, "
             "or turn them off with pseudo_label.enabled=false reinforce.enabled=false."
         )
     return Data(train, valid, test, unlabelled)

@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 
 from rejoinder.policies.query_input import QueryInput
+from rejoinder.recipes.exports import card_task
 from rejoinder.recipes.pretrained import public_name
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings
 
 _CARD = """---
 library_name: transformers
-pipeline_tag: text-generation
+{task}
 tags: [rejoinder, query-generation]
 ---
 
@@ -38,7 +39,7 @@ The text is `context: … user: … assistant: … user: …` on one line. `cont
 
 
 def write_model_card(folder: Path, settings: SemiDqgSettings, reader: QueryInput, f1: float) -> None:
-    budgets = settings.input
+    budgets = reader.settings
     rules = {
         "It is lower-cased.": budgets.lowercase,
         f"The context is the system message, cut to {budgets.context_tokens} tokens.": budgets.context_tokens,
@@ -49,6 +50,7 @@ def write_model_card(folder: Path, settings: SemiDqgSettings, reader: QueryInput
         f"If any of the last {budgets.earlier_skips} replies needed no search, `skipped:` comes first, with "
         "`skip skip` for each.": budgets.earlier_skips,
         f"Tool results, cut to {budgets.tool_tokens} tokens, stand as `tool:` before their reply.": budgets.tool_tokens,
+        f"Long utterances lose their middle, down to {budgets.message_tokens} tokens.": budgets.message_tokens,
         f"The oldest utterances are dropped, whole, until all fits in {budgets.source_tokens} tokens.": True,
         f"No search is needed where the end token's probability at the first step is at least {budgets.abstain_from}. "
         "Elsewhere give `generate` `min_new_tokens=1`, or it will also abstain when it is merely unsure.": (
@@ -59,6 +61,7 @@ def write_model_card(folder: Path, settings: SemiDqgSettings, reader: QueryInput
     card = _CARD.format(
         origin="random weights" if settings.scratch.tokenizer else f"`{public_name(settings.model)}`",
         f1=f1,
+        task=card_task(reader.causal),
         kind="AutoModelForCausalLM" if reader.causal else "AutoModelForSeq2SeqLM",
         prompt=" + ".join([*before, "text", *after]),
         flags=", add_special_tokens=False, split_special_tokens=False" * reader.templated,

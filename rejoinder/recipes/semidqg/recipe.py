@@ -1,8 +1,5 @@
 """SemiDQG's three stages."""
 
-import tempfile
-from pathlib import Path
-
 from rejoinder.recipes.semidqg import pseudo_labels
 from rejoinder.recipes.semidqg.data import Data
 from rejoinder.recipes.semidqg.reinforcement import reinforce
@@ -10,11 +7,12 @@ from rejoinder.recipes.semidqg.reports import Reports
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings
 from rejoinder.recipes.semidqg.steps import Labels, Model, Steps
 from rejoinder.runs.job import Job
+from rejoinder.scratch import scratch_folder
 
 
 def train(job: Job, settings: SemiDqgSettings, data: Data) -> None:
-    with tempfile.TemporaryDirectory(prefix="rejoinder-") as scratch:
-        steps = Steps(job, settings, data, Path(scratch))
+    with scratch_folder() as scratch:
+        steps = Steps(job, settings, data, scratch)
         report = Reports(steps)
         if settings.few_shot.model:
             report.few_shot()

@@ -7,9 +7,10 @@ from typing import Any
 from rejoinder.recipes.semidqg import few_shot, ranking
 from rejoinder.recipes.semidqg.evaluation import Measured, evaluate, evaluate_recall, measure, recall
 from rejoinder.recipes.semidqg.steps import Model, Steps
+from rejoinder.runs.cache import UNHASHED
 from rejoinder.runs.files import read_table, write_table
 from rejoinder.runs.job import Metrics
-from rejoinder.search.recall import open_search
+from rejoinder.search.recall import open_search, require_titles
 
 
 class Reports:
@@ -19,6 +20,8 @@ class Reports:
         self.search_key = [settings.backend, settings.url, settings.results, self.run.digests.get("search.pages")]
         self.split = "test" if steps.data.test else "valid"
         self.turns = steps.data.test or steps.data.valid
+        if self.search:
+            require_titles(self.search, self.turns)
 
     def _measured(self, name: str, inputs: list[Any], compute: Callable[[], Measured]) -> Measured:
         def store(folder: Path) -> Metrics:
@@ -69,9 +72,10 @@ class Reports:
 
     def few_shot(self) -> None:
         steps, search, settings = self.steps, self.search, self.steps.settings
+        model = UNHASHED if settings.few_shot.endpoint else self.run.digests.get("few_shot.model")
         found = self._measured(
             "few_shot/predictions",
-            [settings.few_shot, steps.labelled.key],
+            [settings.few_shot, steps.labelled.key, steps.input.query_tokens, model],
             lambda: measure(few_shot.answer(steps, self.turns), [turn.queries for turn in self.turns]),
         )
         if search:

@@ -18,6 +18,15 @@ class QueryData(DataSettings):
     """Keep the labels of only this many training turns, chosen by the seed. The rest count as having none."""
 
 
+class InputBudgets(InputSettings):
+    source_tokens: int | None = Field(256, ge=8)  # type: ignore[assignment]
+    """Budget for the context and the history together. With null it is taken from the data, from 80 to 192."""
+    response_tokens: int | None = Field(64, ge=4)  # type: ignore[assignment]
+    """Budget for the response that RA sees, on top of that. With null it is taken from the data, from 40 to 96."""
+    query_tokens: int | None = Field(64, ge=2)  # type: ignore[assignment]
+    """Longest query, with its end token. With null it is twice the longest label, from 32 to 256."""
+
+
 class ScratchSettings(Settings):
     """A T5 with random weights, in `model`'s place."""
 
@@ -87,6 +96,8 @@ class FewShotSettings(Settings):
     """Report this baseline too, as the stage `few_shot`. A hub name or a folder, or with `endpoint` a name it knows."""
     endpoint: str | None = None
     """An OpenAI-compatible API, such as http://localhost:8000/v1. It is sent your turns, and $REJOINDER_API_KEY."""
+    endpoint_tokens: PositiveInt = 2048
+    """The most tokens that the endpoint may write for one turn, its reasoning included."""
     examples: PositiveInt = 3
     """Training turns in the prompt, chosen by the seed."""
     words: PositiveInt = 200
@@ -110,7 +121,7 @@ class SemiDqgSettings(RunSettings):
     scratch: ScratchSettings = ScratchSettings()
     dropout: float | None = Field(None, ge=0, lt=1)
     """Dropout in Stages 1 and 2. Default: the model's own. Stage 3 has none."""
-    input: InputSettings = InputSettings()
+    input: InputBudgets = InputBudgets()
     try_base_forms: bool = False
     """Have Stages 2 and 3 teach "twin" for "twins", where the dialogue has both, if RA gains by that on validation."""
     supervised: SupervisedSettings = SupervisedSettings(epochs=3)

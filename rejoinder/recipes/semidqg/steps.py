@@ -11,14 +11,15 @@ from rejoinder.actors.query_workers import QueryRewardActor, Sampler
 from rejoinder.actors.weights import Version, load_weights
 from rejoinder.actors.worker import prepare_process
 from rejoinder.data.records import Turn
-from rejoinder.policies.language_models import load_tokenizer
+from rejoinder.policies.language_models import is_causal, load_tokenizer
+from rejoinder.policies.model_check import check_model
 from rejoinder.policies.query_input import QueryInput
 from rejoinder.policies.query_producer import QueryProducer
 from rejoinder.recipes.custom_rewards import share_reward
 from rejoinder.recipes.exports import describe_export
 from rejoinder.recipes.pretrained import folder_digest, gather_language_model, gather_sentence_encoder, make_t5
 from rejoinder.recipes.semidqg import objectives
-from rejoinder.recipes.semidqg.coverage import check_tokenizer
+from rejoinder.recipes.semidqg.coverage import check_tokenizer, fit_budgets
 from rejoinder.recipes.semidqg.data import Data
 from rejoinder.recipes.semidqg.evaluation import evaluate
 from rejoinder.recipes.semidqg.model_card import write_model_card
@@ -52,42 +53,49 @@ class Labels(NamedTuple):
 
 def as_row(turn: Turn) -> dict[str, Any]:
     """For the tables that people read."""
-    history = [message.content for message in turn.history(limit=8)]
+    history = [message.text for message in turn.history(limit=8)]
     return {"dialogue": str(turn.dialogue), "turn": turn.position, "history": history, "response": turn.response}
 
 
 class Steps:
     def __init__(self, job: Job, settings: SemiDqgSettings, data: Data, scratch: Path) -> None:
-        if not data.abstains:
-            settings = settings.model_copy(update={"input": settings.input.model_copy(update={"abstain_from": 1.0})})
         self.job, self.settings, self.data, self.scratch = job, settings, data, scratch
         digests = job.run.digests
         self.labelled = Labels(digests["data.train"], data.train)
-        self.unlabelled_key = [digests.get("data.unlabeled"), digests["data.train"]]
+        self.unlabelled_key = [digests.get("data.unlabeled"), digests["data.train"], digests.get("data.test")]
         prepare_process()
         self.pretrained = scratch / "model"
         if (new := settings.scratch).tokenizer:
             make_t5(new.tokenizer, new.width, new.layers, settings.seed, self.pretrained)
         else:
             gather_language_model(settings.model, self.pretrained)
-        check_tokenizer(QueryInput(load_tokenizer(self.pretrained), settings.input), data)
+        tokenizer = load_tokenizer(self.pretrained)
+        self.input = fit_budgets(settings.input, tokenizer, [*data.train, *data.valid])
+        if not data.abstains:
+            self.input = self.input.model_copy(update={"abstain_from": 1.0})
+        causal = is_causal(self.pretrained)
+        check_tokenizer(reader := QueryInput(tokenizer, self.input, causal), data)
+        longest = self.input.source_tokens + self.input.response_tokens + len(reader.prompts([""])[0]) * causal
+        check_model(settings.model, self.pretrained, longest, self.input.query_tokens, "input.source_tokens")
         folder, sentences, self.sentences_digest = job.runtime.share_folder(self.pretrained), None, None
         if settings.pseudo_label.enabled and settings.pseudo_label.similarity == "sbert":
             gather_sentence_encoder(settings.pseudo_label.sentence_encoder, scratch / "sentences")
             sentences = job.runtime.share_folder(scratch / "sentences")
             self.sentences_digest = folder_digest(scratch / "sentences")
         self.custom = share_reward(job, scratch / "reward")
-        model = (folder, settings.input, settings.lora_rank)
+        model = (folder, self.input, settings.lora_rank)
         self.samplers, self.rewards = job.runtime.start_pools(
             (Sampler, *model), (QueryRewardActor, *model, sentences, self.custom), settings.pool_precision
         )
         if self.custom:  # A mistake in it should not wait for Stage 3.
             trial = [(turn, turn.response) for turn in data.unlabelled[:2] + data.valid[:2]]
             self.rewards.submit(QueryRewardActor.custom_rewards, trial).result()
-        build = partial(objectives.build, folder, settings.input, settings.dropout, settings.lora_rank)
+        build = partial(objectives.build, folder, self.input, settings.dropout, settings.lora_rank)
         job.runtime.train_with(build, settings.precision, settings.seed)
-        self.foundation = [folder_digest(self.pretrained), settings.input, settings.dropout, settings.lora_rank]
+        self.foundation: list[Any] = [folder_digest(self.pretrained), self.input, settings.dropout, settings.lora_rank]
         self.foundation.append(digests.get("data.valid"))
+        if not new.tokenizer:
+            job.run.pin("model", self.foundation[0])
 
     def weights(self, model: Model) -> Version:
         return self.job.weights(model.task, PART)
@@ -140,8 +148,8 @@ class Steps:
         return trained
 
     def export(self, qp: Model, folder: Path) -> None:
-        model = QueryProducer.load(self.pretrained, self.settings.input, lora_rank=self.settings.lora_rank)
+        model = QueryProducer.load(self.pretrained, self.input, lora_rank=self.settings.lora_rank)
         load_weights(model, trained_arrays(qp.task, PART))
         model.save(folder)
-        describe_export(folder, "semidqg", input=self.settings.input.model_dump())
+        describe_export(folder, "semidqg", input=self.input.model_dump())
         write_model_card(folder, self.settings, model.input, qp.f1)

@@ -12,7 +12,7 @@ from rejoinder.data.records import Turn
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.settings import InputSettings
 from rejoinder.recipes.exports import find_export, whole_machine
-from rejoinder.search.recall import Search
+from rejoinder.search.recall import Search, require_titles
 
 Messages = Sequence[Mapping[str, Any]]
 _MOST_BEAMS = 64
@@ -26,7 +26,7 @@ class QueryProducer:
     def load(cls, path: str | PathLike[str], precision: str = "fp32") -> Self:
         """From a run's folder, or its `model/`."""
         folder, details = find_export(path, "semidqg")
-        settings = InputSettings(**{"abstain_from": 1} | details["input"])  # One with no threshold never abstains.
+        settings = InputSettings(**details["input"])
         return cls(Pool(Sampler, whole_machine(precision), SharedFolder(folder), settings).start(), settings.abstains)
 
     def query(self, messages: Messages) -> str:
@@ -47,5 +47,7 @@ class QueryProducer:
     def evaluate(self, turns: Sequence[Turn], search: Search | None = None) -> dict[str, float]:
         from rejoinder.recipes.semidqg.evaluation import evaluate, evaluate_recall
 
+        if search:
+            require_titles(search, turns)
         found = evaluate(self._sampler, turns, None)
         return (found.joined(evaluate_recall(search, self._sampler, turns, None, found)) if search else found).metrics

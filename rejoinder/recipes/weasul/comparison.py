@@ -22,8 +22,8 @@ from rejoinder.recipes.weasul.verdicts import tally
 from rejoinder.rewards.judge import Pair
 from rejoinder.rewards.settings import JudgeSettings
 from rejoinder.runs.files import read_json
+from rejoinder.runs.migration import stored_settings
 from rejoinder.runs.progress import progress
-from rejoinder.settings import flatten
 
 _PROBE = ["Where is the station?", "I like tea"]
 
@@ -43,6 +43,9 @@ class Arena:
             lambda: read_conversations(judge.data, how) if judge.data else self._split("valid", "judge.data"),
             precision,
         )
+        halved = not starters and "test" not in self._data
+        if halved and not judge.data and self.judge.description["dialogues"] == len(self._data["valid"]):
+            raise RejoinderError("That judge learned from all of the validation dialogues. Give --starters.")
 
     def _of_run(self, name: str, option: str) -> Path:
         if not (self.run / "run.json").exists():
@@ -51,14 +54,16 @@ class Arena:
 
     def _split(self, name: str, option: str) -> Sequence[Messages]:
         if not self._data:
-            stored = flatten(read_json(self._of_run("run.json", option))["settings"])
+            stored = stored_settings(WeaSuLSettings, read_json(self._of_run("run.json", option)))
             settings = resolve(stored | {"data.measured_dialogues": None}, self.run)
             assert isinstance(settings, WeaSuLSettings)
             try:
                 self._data = read(settings)
             except RejoinderError as error:
                 raise RejoinderError(f"{error}\nThat is a file of the first run. Give {option}.") from None
-        return self._data.get(name, self._data["valid"])
+        if "test" in self._data:
+            return self._data[name]
+        return self._data["valid"][name == "valid" :: 2]  # The judge must not have learned from the starters.
 
     def compare(self, first: Path, second: Path, seed: int = 0) -> dict[str, Any]:
         """From the first agent's side. Both meet the second's user, and decode as it does."""

@@ -1,7 +1,6 @@
 """The dialogues that WeaSuL reads."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rejoinder.data.leaks import Seen
 from rejoinder.data.reading import USUAL, read_dialogues
@@ -16,7 +15,8 @@ from rejoinder.seeds import derive_seed
 Messages = Sequence[Message]
 Data = dict[str, list[Messages]]
 """By split: `train`, `valid`, and perhaps `pretrain`, `test` and `whole_test`."""
-_log = logging.getLogger(__name__)
+_LONGEST = 100
+"""Utterances. A step learns from whole dialogues, so a longer one is cut into pieces."""
 
 
 def opening(messages: Messages) -> Messages:
@@ -29,15 +29,31 @@ def opening(messages: Messages) -> Messages:
 
 def said(dialogue: Dialogue) -> Messages:
     """Without empty messages, which would teach silence. The first carries the context and the record's own fields."""
-    messages = [message for message in dialogue.messages if message.content]
-    return (messages[0]._replace(aside=dialogue.context, extra=dialogue.extra), *messages[1:]) if messages else ()
+    messages = [message._replace(content=message.text, before=()) for message in dialogue.messages if message.text]
+    context = ({"role": "system", "content": dialogue.context},)
+    return (messages[0]._replace(before=context, extra=dialogue.extra), *messages[1:]) if messages else ()
+
+
+def _pieces(dialogue: Dialogue) -> Iterator[Dialogue]:
+    """Each piece but the last ends with the user, or the simulated user would learn to leave there."""
+    messages, start = dialogue.messages, 0
+    while start < len(messages):
+        stop = start + _LONGEST if len(messages) - start > _LONGEST + 4 else len(messages)
+        stop -= stop < len(messages) and messages[stop - 1].role == "assistant"
+        yield dialogue._replace(messages=messages[start:stop])
+        start = stop
+
+
+def _answers(messages: Messages) -> bool:
+    return bool(start := len(opening(messages))) and any(m.role == "assistant" and m.learned for m in messages[start:])
 
 
 def read_conversations(
     source: str, how: ReadSettings = USUAL, budget: int | None = None, seed: int = 0
 ) -> list[Messages]:
     """The dialogues in which the assistant answers the user."""
-    usable = (m for m in map(said, whole_dialogues(read_dialogues(source, how))) if 0 < len(opening(m)) < len(m))
+    pieces = (piece for dialogue in whole_dialogues(read_dialogues(source, how)) for piece in _pieces(dialogue))
+    usable = filter(_answers, map(said, pieces))
     if not (dialogues := draw(usable, budget, seed) if budget else list(usable)):
         raise RejoinderError(f"{source} has no dialogue in which the assistant answers the user.")
     return dialogues
@@ -47,15 +63,7 @@ def _drop_leaks(data: Data) -> None:
     seen = Seen([*data["train"], *data.get("pretrain", [])])
     for split in [name for name in ("valid", "test") if name in data]:
         whole = data[split]
-        if not (fresh := [messages for messages in whole if messages not in seen]):
-            raise RejoinderError(f"Every {split} dialogue is also in the training data. Give data.{split} other ones.")
-        if len(fresh) < len(whole):
-            _log.warning(
-                "Left out %d of %d %s dialogues, which are also in training.",
-                len(whole) - len(fresh),
-                len(whole),
-                split,
-            )
+        if len(fresh := seen.fresh(whole, lambda messages: messages, split, "dialogue")) < len(whole):
             data |= {split: fresh} | ({"whole_test": whole} if split == "test" else {})
 
 

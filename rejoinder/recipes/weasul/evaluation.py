@@ -26,6 +26,8 @@ from rejoinder.seeds import derive_seed
 
 CHUNK = 128
 """Dialogues in one call."""
+_DIVERGED = 30
+"""Nats for each token. Guessing blindly among a million tokens takes 14."""
 _GARBLED_SHARE = 0.25
 """Of the utterances, how many also get a bigram-shuffled vector. Each costs a pass of the sentence encoder."""
 
@@ -79,7 +81,9 @@ class Evaluator:
     def probes(self, split: Split, count: int, modules: Version, estimator: Version | None, low: float) -> Metrics:
         def submit(number: int, chunk: list[int]) -> Future[Scores]:
             rng = np.random.default_rng(seed := derive_seed(self.seed, "probes", number))
-            replies = [m.content for index in chunk for m in split.dialogues[index] if m.role == "assistant"]
+            replies = [
+                m.content for index in chunk for m in split.dialogues[index] if m.role == "assistant" and m.learned
+            ]
             texts = {at: text for at, reply in enumerate(replies) if (text := shuffled(reply, 1, rng))}
             vectors = self.simulators.submit(Simulator.embed, list(texts.values()))
             arguments = (chunk, split.corpus, list(texts), vectors, modules, estimator, seed)
@@ -95,7 +99,10 @@ class Evaluator:
         parts = map_chunks("perplexity", "dialogues", range(len(split.dialogues)), CHUNK, self.simulators, submit)
         logprob, tokens, words = (sum(column) for column in zip(*parts, strict=True))
         # Text without spaces has very long "words", whose perplexity would overflow.
-        return {"perplexity": math.exp(-logprob / tokens), "word_perplexity": math.exp(min(-logprob / words, 700))}
+        return {
+            "perplexity": math.exp(loss) if (loss := -logprob / tokens) < _DIVERGED else math.inf,
+            "word_perplexity": math.exp(min(-logprob / words, 700)),
+        }
 
     def replies(self, split: Split, agent: Version) -> Metrics:
         """One sampled reply in place of each human one. Case is ignored."""
@@ -105,7 +112,9 @@ class Evaluator:
 
         parts = map_chunks("replies", "dialogues", range(len(split.dialogues)), CHUNK, self.simulators, submit)
         replies = [reply.lower() for part in parts for reply in part]
-        human = [m.content.lower() for messages in split.dialogues for m in messages if m.role == "assistant"]
+        human = [
+            m.content.lower() for messages in split.dialogues for m in messages if m.role == "assistant" and m.learned
+        ]
         used = sorted({word for text in replies + human for word in text.split()})
         if self.word_vectors:
             vectors = read_word_vectors(self.word_vectors, used)

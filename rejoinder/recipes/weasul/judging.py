@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from rejoinder.recipes.weasul.data import Messages
 from rejoinder.rewards.judge import Judge
 from rejoinder.rewards.settings import JudgeSettings
 from rejoinder.runs.files import FORMAT, check_format, read_arrays, replacing, write_arrays
+from rejoinder.scratch import scratch_folder
 
 _FILE = "judge.safetensors"
 _FEWEST_DIALOGUES, _MOST_DIALOGUES = 20, 5000
@@ -76,8 +76,8 @@ def _make(settings: JudgeSettings, folder: Path, dialogues: Sequence[Messages], 
         raise RejoinderError(f"A judge needs {_FEWEST_DIALOGUES} dialogues, and has {len(dialogues)}. Set judge.data.")
     texts = [[message.content for message in messages] for messages in dialogues[:_MOST_DIALOGUES]]
     _log.info("Training a judge on %d dialogues, to be kept in %s", len(texts), folder)
-    with replacing(folder) as draft, tempfile.TemporaryDirectory(prefix="rejoinder-") as scratch, torch.no_grad():
-        gather_language_model(settings.language_model, links := Path(scratch) / "model")
+    with replacing(folder) as draft, scratch_folder() as scratch, torch.no_grad():
+        gather_language_model(settings.language_model, links := scratch / "model")
         if not is_causal(links):
             raise RejoinderError(f"judge.language_model must be causal, and `{settings.language_model}` is not.")
         shutil.copytree(links, draft / "language_model")

@@ -13,9 +13,10 @@ from rejoinder.actors.weights import Arrays, load_weights, under, weights_of, wi
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.chat_model import ChatInput, ChatModel
 from rejoinder.policies.dialogue_model import DialogueModel
+from rejoinder.policies.model_check import check_model
 from rejoinder.policies.settings import AgentSettings
 from rejoinder.policies.vocabulary import learn_vocabulary
-from rejoinder.recipes.exports import describe_export
+from rejoinder.recipes.exports import card_task, describe_export
 from rejoinder.recipes.pretrained import (
     fetch_bert,
     folder_digest,
@@ -33,7 +34,7 @@ SENTENCE_ENCODER = "sentence_encoder"
 
 _CARD = """---
 library_name: transformers
-pipeline_tag: text-generation
+{task}
 tags: [rejoinder, conversational]
 ---
 
@@ -85,15 +86,16 @@ class Models:
             if side.model:
                 gather_language_model(side.model, folder)
                 ChatInput(folder, side.prompt_tokens)  # Its errors should not wait for the embedding.
+                check_model(side.model, folder, side.prompt_tokens, side.reply_tokens, "agent.prompt_tokens")
             else:
                 folder.mkdir()
                 dialogues = [*data["train"], *data.get("pretrain", [])]
-                learn_vocabulary((message.content for messages in dialogues for message in messages), side, folder)
+                learn_vocabulary((message.text for messages in dialogues for message in messages), side, folder)
         self._bert = settings.agent.start_from and fetch_bert(settings.agent.start_from)
         if self._bert and (width := self._bert[0].config.hidden_size) != settings.agent.width:
             raise RejoinderError(f"`{settings.agent.start_from}` needs agent.width={width}.")
         shared = {model: share(folder) for model, folder in self.folders.items()}
-        digests = {model: folder_digest(folder) for model, folder in self.folders.items()}
+        digests = self.digests = {model: folder_digest(folder) for model, folder in self.folders.items()}
         self.keys = {  # Supervised training samples nothing, so runs at other temperatures share it.
             part: [side.model_dump(exclude={"temperature"}), digests[side.model]] for part, side in self.sides.items()
         }
@@ -142,6 +144,7 @@ class Models:
         model.save(folder)
         card = _CARD.format(
             **_CARDS[part],
+            task=card_task(model.causal),
             origin=_as_exported(side).model,
             kind="AutoModelForCausalLM" if model.causal else "AutoModelForSeq2SeqLM",
             cut="[inputs.input_ids.shape[1] :]" * model.causal,
@@ -161,7 +164,7 @@ def policy_of(agent: Arrays) -> Arrays:
 
 def exported_shape(folder: Path, details: Mapping[str, Any]) -> Shape:
     def side(part: str) -> Side:
-        settings = AgentSettings(**details.get(part, details["agent"]))
+        settings = AgentSettings(**details[part])
         return Side(settings, SharedFolder(folder / part if settings.model else folder), exported=True)
 
     return Shape(side("agent"), side("user"), details["vector_size"])

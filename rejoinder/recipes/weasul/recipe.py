@@ -1,19 +1,17 @@
 """WeaSuL's Algorithm 1. One iteration of its loop is `objectives.weak_supervision`."""
 
-import tempfile
-from pathlib import Path
-
 from rejoinder.recipes.weasul.data import Data
 from rejoinder.recipes.weasul.reports import report_supervised, report_weak_supervision
 from rejoinder.recipes.weasul.settings import WeaSuLSettings
 from rejoinder.recipes.weasul.steps import Steps
 from rejoinder.recipes.weasul.weak_supervision import better, supervise_weakly
 from rejoinder.runs.job import Job
+from rejoinder.scratch import scratch_folder
 
 
 def train(job: Job, settings: WeaSuLSettings, data: Data) -> None:
-    with tempfile.TemporaryDirectory(prefix="rejoinder-") as scratch:
-        steps = Steps(job, settings, data, Path(scratch))
+    with scratch_folder() as scratch:
+        steps = Steps(job, settings, data, scratch)
 
         # Lines 3 and 4: the agent with its quality modules, and the user, learn from human dialogues.
         agent = user = None

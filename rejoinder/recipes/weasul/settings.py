@@ -20,9 +20,6 @@ class DialogueData(WordVectors, DataSettings):
     """Budget of dialogues from `train`, and again from `pretrain`, drawn uniformly."""
     measured_dialogues: PositiveInt | None = None
     """Measure only the first so many validation and test dialogues, which spares a large model's time."""
-    drop_leaks: bool = False
-    """Leave out validation and test dialogues that share half their exchanges with those trained on. The whole test
-    file is then reported too, as the split `whole_test`."""
 
 
 class SupervisedSettings(Schedule):

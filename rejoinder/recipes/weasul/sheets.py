@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from rejoinder.data.containers import Unreadable, records
+from rejoinder.data.containers import NoHeader, Unreadable, records
 from rejoinder.data.files import File, find_files
+from rejoinder.data.records import one_line
+from rejoinder.data.words import plain
 from rejoinder.errors import RejoinderError
 from rejoinder.recipes.weasul.verdicts import fleiss_kappa, tally
 from rejoinder.runs.files import FORMAT, check_format, read_json, replacing, write_json
@@ -29,7 +31,7 @@ _HINT = " (1, 2 or tie)"
 
 def transcript(messages: Sequence[Mapping[str, str]]) -> str:
     """It begins with a role, so a spreadsheet cannot take it for a formula."""
-    return "\n".join(f"{message['role']}: {' '.join(message['content'].split())}" for message in messages)
+    return plain("\n".join(f"{message['role']}: {one_line(message['content'])}" for message in messages))
 
 
 def require_empty(folder: Path) -> None:
@@ -67,7 +69,7 @@ def _rows(file: File) -> Iterator[tuple[str, dict[str, str]]]:
             yield f"{file.name}, {place}", {name.lower().split(" (")[0]: cell.strip() for name, cell in row.items()}
     except Unreadable as error:
         place, cause = error.args
-        cause = "no header has the column `item`" if cause.startswith("no header") else cause
+        cause = "no header has the column `item`" if isinstance(error, NoHeader) else cause
         raise RejoinderError(f"{file.name}, {place}: {cause}.") from None
 
 

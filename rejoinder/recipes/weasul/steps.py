@@ -36,6 +36,9 @@ class Steps:
         prepare_process()
         self.custom = share_reward(job, scratch / "reward")
         self.models = Models(settings, data, scratch, job.runtime.share_folder)
+        for part, side in self.models.sides.items():
+            if side.model:
+                job.run.pin(f"{part}.model", self.models.digests[side.model])
         self.simulators, self.rewards = job.runtime.start_pools(
             (Simulator, job.runtime.share_folder(self.models.sentences), self.models.shape),
             (DialogueRewardActor, self.models.shape, self.custom),
@@ -99,12 +102,16 @@ class Steps:
         def objective(_: int, batch: list[int], __: Any, seed: int) -> Any:
             return partial(objectives.supervised, learner, split.corpus, batch, settings, schedule.learning_rate, seed)
 
+        def more(now: Snapshot) -> Metrics:
+            return self.evaluator.replies(self.splits["valid"], now["agent"])
+
         def prepare() -> Training:
             first = {part: self.job.runtime.version(weights)} if (weights := starting_weights()) else {}
-            return Training(schedule, len(split.dialogues), [part], objective, validate, merit, first)
+            return Training(schedule, len(split.dialogues), [part], objective, validate, merit, first, more=more)
 
         inputs: list[Any] = [self.models.keys[part], split.key, self.splits["valid"].key, start and start.key]
         inputs += [schedule.model_dump(include=set(Schedule.model_fields)), settings.supervised.both_speakers]
+        inputs += [self.job.run.digests.get("agent.start_from")]
         inputs += [settings.quality.model_dump(exclude={"calibrate", "very_high", "high"})]
         return fit(self.job, f"supervised/{'pretrain_' * (name == 'pretrain')}{learner}", inputs, prepare)
 

@@ -75,6 +75,7 @@ def supervise_weakly(steps: Steps, agent: Task, user: Task, supervised: Metrics)
             start={"agent": yardstick.modules, "user": yardstick.user},
             sampling=sampling if weak.policy_weight else None,
             seed=weak.seed,
+            more=lambda now: steps.evaluator.replies(steps.splits["valid"], now["agent"]),
         )
 
     inputs = [agent.key, user.key, weak, settings.agent, settings.self_play, settings.overlap, settings.starters]
