@@ -1,34 +1,48 @@
-"""The RLlib learner that both recipes train with."""
+"""The RLlib learners that every recipe trains with: one in the driver's process, or a group of actors."""
 
 import logging
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+import os
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import numpy as np
+import ray
 import torch
 import torch.distributed as dist
+from ray.exceptions import ObjectLostError, RayError, RayTaskError
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
-from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule, MultiRLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import nn
 
+from rejoinder.actors.faults import StateLost, fate
 from rejoinder.actors.muon import muon_step
-from rejoinder.actors.update import Objective, Update, accumulate
 from rejoinder.actors.weights import Arrays, Version, as_tensor, load_weights, under, weights_of, with_prefix
-from rejoinder.actors.worker import prepare_process
+from rejoinder.actors.worker import Part, Worker
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.kernels import autocast
+from rejoinder.policies.engine.kernels import autocast
+from rejoinder.policies.losses import Batch, Objective, Update, accumulate
+from rejoinder.scratch import scratch_folder
 from rejoinder.seeds import derive_seed
-
-Build = Callable[[], dict[str, nn.Module]]
-"""Makes a recipe's models, by name."""
 
 _MAX_GRADIENT_NORM = 1.0
 _MICRO_BATCH_TOKENS = {"cpu": 4096, "cuda": 32768}
 
 
-class _Part(TorchRLModule):
+class LearnerSetup(NamedTuple):
+    parts: dict[str, Part]
+    precision: str
+    seed: int
+    device: str
+    on_ray: bool
+    micro_batch_tokens: int | None
+
+
+class _Model(TorchRLModule):
     """One of a recipe's models, as RLlib holds it."""
 
     def setup(self) -> None:
@@ -36,31 +50,43 @@ class _Part(TorchRLModule):
 
 
 class TextLearner(TorchLearner):
-    """RLlib places it, joins it to its peers and keeps its optimizers. The step is our own.
+    """RLlib keeps its modules and optimizers, and the step is our own.
 
     RLlib's `update` takes batches of timesteps, averages the learners' means, and neither accumulates gradients nor
     casts to bf16. Here every learner sees the whole batch and does its share of it, and the gradients are summed.
     """
 
-    def _make_module(self) -> MultiRLModule:
-        options = self.config.learner_config_dict
-        prepare_process()
+    def __init__(self, setup: LearnerSetup, rank: int = 0, ranks: int = 1) -> None:
         logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)  # RLlib warns of its own old names.
-        torch.manual_seed(options["seed"])
-        self._device: torch.device = self._device if self.config.num_learners else torch.device(options["device"])
-        self.parts = {name: model.to(self._device).eval() for name, model in options["build"]().items()}
+        super().__init__(
+            config=AlgorithmConfig().learners(add_default_connectors_to_learner_pipeline=False),
+            module_spec=MultiRLModuleSpec(rl_module_specs={}),
+        )
+        self.setup, self.rank, self.ranks = setup, rank, ranks
+        self.max_tokens = setup.micro_batch_tokens or _MICRO_BATCH_TOKENS[setup.device]
+
+    def meeting_place(self) -> str:
+        with socket.create_server((host := ray.util.get_node_ip_address(), 0)) as free:
+            return f"tcp://{host}:{free.getsockname()[1]}"
+
+    def join(self, address: str) -> None:
+        if address.startswith("file:"):
+            os.environ.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), socket.if_indextoname(1)))
+        backend = "nccl" if self.setup.device == "cuda" else "gloo"
+        dist.init_process_group(backend, init_method=address, rank=self.rank, world_size=self.ranks)
+
+    def _make_module(self) -> MultiRLModule:
+        self._device, self._builder = torch.device(self.setup.device), Worker()
+        torch.manual_seed(self.setup.seed)
+        self.parts = {
+            name: model.to(self._device).eval() for name, model in self._builder.get(self.setup.parts).items()
+        }
         self.initial = {name: Version(weights_of(model), on_ray=False) for name, model in self.parts.items()}
-        self.precision, self.on_ray = options["precision"], options["on_ray"]
-        self.max_tokens = options["micro_batch_tokens"] or _MICRO_BATCH_TOKENS[self._device.type]
-        self.rank, self.ranks = (dist.get_rank(), dist.get_world_size()) if self.config.num_learners > 1 else (0, 1)
         modules = MultiRLModule(rl_module_specs={})
         for name, model in self.parts.items():
             if next(model.parameters(), None) is not None:
-                modules.add_module(name, _Part(model_config={"model": model}))
+                modules.add_module(name, _Model(model_config={"model": model}))
         return modules
-
-    def _make_modules_ddp_if_necessary(self) -> None:
-        """`_sum_over_learners` does DDP's work, once a step and for any number of micro-batches on each learner."""
 
     def compute_loss_for_module(self, **_: Any) -> None:
         raise NotImplementedError("RLlib's `update` is not used: `step` takes its losses from an objective.")
@@ -79,7 +105,7 @@ class TextLearner(TorchLearner):
             self.get_optimizer(name).state.clear()
 
     def publish(self, names: list[str]) -> dict[str, Version]:
-        return {name: Version(weights_of(self.parts[name]), self.on_ray) for name in names}
+        return {name: Version(weights_of(self.parts[name]), self.setup.on_ray) for name in names}
 
     def export(self) -> Arrays:
         """All that a checkpoint needs. RLlib's own are pickles."""
@@ -104,11 +130,13 @@ class TextLearner(TorchLearner):
                 for moment, array in under(f"adam/{name}/{key}", arrays).items():
                     state[parameter][moment] = as_tensor(array).to(self._device, copy=True)
 
-    def step(self, objective: Objective, rate: float, seed: int, threads: int, muon: bool = False) -> dict[str, float]:
+    def step(
+        self, objective: Objective, batch: Batch, rate: float, seed: int, threads: int, muon: bool = False
+    ) -> dict[str, float]:
         """One training step, at `rate` times each update's learning rate."""
         torch.set_num_threads(threads)
         metrics: dict[str, float] = {}
-        for number, update in enumerate(objective(self.parts)):
+        for number, update in enumerate(objective(batch, self.parts)):
             model, optimizer = self.parts[update.part], self.get_optimizer(update.part)
             losses = self._gradient(update, derive_seed(seed, number))
             if self.ranks > 1:
@@ -119,7 +147,7 @@ class TextLearner(TorchLearner):
                 optimizer.param_groups[0]["lr"] = rate * update.learning_rate
                 scale = max(1.0, norm / _MAX_GRADIENT_NORM)
                 if muon:
-                    with autocast(self.precision, self._device):
+                    with autocast(self.setup.precision, self._device):
                         muon_step(model, optimizer.state, rate * update.learning_rate, scale)
                 # The fused step divides by this as it goes, which clips without another pass over the gradients.
                 optimizer.grad_scale = torch.tensor(scale, device=self._device)
@@ -131,7 +159,9 @@ class TextLearner(TorchLearner):
         model = self.parts[update.part]
         while True:
             try:
-                losses = accumulate(model, update.terms, self.max_tokens, self.precision, seed, self.rank, self.ranks)
+                losses = accumulate(
+                    model, update.terms, self.max_tokens, self.setup.precision, seed, self.rank, self.ranks
+                )
                 return {name: float(loss) for name, loss in losses.items()}
             except torch.OutOfMemoryError:
                 if self.max_tokens <= min(min(term.sizes, default=1) for term in update.terms):
@@ -152,3 +182,53 @@ class TextLearner(TorchLearner):
             for parameter, gradient in zip(used, flat.split([p.numel() for p in used]), strict=True):
                 parameter.grad = gradient.view_as(parameter)
         return {name: sum(other.get(name, 0.0) for other, _ in shares) for each, _ in shares for name in each}
+
+
+class Learners:
+    """The driver's handle on its learners."""
+
+    def __init__(self, setup: LearnerSetup, places: Sequence[dict[str, Any]], cluster: bool) -> None:
+        """There is an actor for each of `places`, which are Ray's options. With none, the learner lives here."""
+        self._local, self._scratch = None if places else TextLearner(setup), ExitStack()
+        self.actors = [
+            ray.remote(TextLearner).options(**each).remote(setup, at, len(places)) for at, each in enumerate(places)
+        ]
+        try:
+            if len(places) > 1:  # torch's TCP store listens on every interface. On one machine, a file does as well.
+                file = (self._scratch.enter_context(scratch_folder()) / "store").as_uri()
+                self.call(TextLearner.join, self.call(TextLearner.meeting_place, first_only=True) if cluster else file)
+            self.call(TextLearner.build)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, method: Callable[..., Any], *arguments: Any, first_only: bool = False) -> Any:
+        """Run a method of `TextLearner` on every learner, and return the first one's answer."""
+        if self._local:
+            return method(self._local, *arguments)
+        pending = calls = [actor.apply.remote(method, *arguments) for actor in self.actors[: 1 if first_only else None]]
+        while pending:  # One at a time, because the peers of a learner that has failed wait for it without end.
+            (done,), pending = ray.wait(pending)
+            try:
+                ray.get(done)
+            except RayTaskError as error:
+                if isinstance(error.cause, ObjectLostError) or self._any_dead():
+                    raise StateLost("a learner died") from error
+                raise error.cause if isinstance(error.cause, RejoinderError) else error from None
+            except RayError as error:
+                raise StateLost(f"a learner {fate(error)}") from error
+        return ray.get(calls[0])
+
+    def _any_dead(self) -> bool:
+        """A learner's death reaches its peers as a broken connection, sometimes before it reaches the driver."""
+        pings = [actor.apply.remote(bool) for actor in self.actors]
+        try:
+            ray.get(ray.wait(pings, num_returns=len(pings), timeout=20)[0])
+        except RayError:
+            return True
+        return False
+
+    def close(self) -> None:
+        for actor in self.actors:
+            ray.kill(actor)
+        self._scratch.close()

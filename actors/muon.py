@@ -31,8 +31,7 @@ def muon_step(model: nn.Module, state: Mapping[Tensor, dict[str, Tensor]], rate:
     """Update the hidden linear layers from their gradients over `scale`. Those are cleared, so that Adam skips them."""
     tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     heads = (getattr(each, "get_output_embeddings", lambda: None)() for each in model.modules())
-    # A head that comes with momentum from a checkpoint has no moments for Adam, so it stays with Muon.
-    tables |= {head.weight for head in heads if head is not None and "momentum" not in state.get(head.weight, {})}
+    tables |= {head.weight for head in heads if head is not None}
     by_shape = defaultdict(list)
     for module in model.modules():
         if isinstance(module, nn.Linear) and (weight := module.weight).grad is not None and weight not in tables:

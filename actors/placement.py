@@ -78,7 +78,6 @@ def plan(settings: ResourceSettings, capacity: Capacity) -> Plan:
         alone = settings.threads or max(1, min(cores // learners, largest, _MOST_THREADS))
 
     for share in _CPU_SHARES:
-        # A learner's bundle is larger than an actor's, so RLlib, which names no bundle, cannot take an actor's.
         learner = {"CPU": _whole(share * max(busy, 2 * threads)), **learner_marks}
         actor = {"CPU": _whole(share * threads), **actor_marks}
         remote = capacity.cluster or gpus > 0 or learners > 1

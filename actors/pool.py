@@ -4,11 +4,12 @@ import logging
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from rejoinder.actors.faults import StateLost, fate
+from rejoinder.actors.weights import Snapshot
 from rejoinder.actors.worker import Worker
 from rejoinder.errors import RejoinderError
 
@@ -20,26 +21,24 @@ _log = logging.getLogger(__name__)
 
 
 class Pool:
-    """One worker in this process, built when it is first needed. This is `--local`."""
+    """One worker in this process. This is `--local`, and how a trained model is used."""
 
     size = 1
 
-    def __init__(self, kind: type[Worker], *arguments: Any) -> None:
-        self.kind, self.arguments = kind, arguments
-        self.worker: Any = None
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
 
-    def start(self) -> Self:
-        self.worker = self.worker or self.kind(*self.arguments)
-        return self
-
-    def submit(self, method: Callable[..., T], *arguments: Any) -> Future[T]:
-        """Call a worker's method. An argument that is a future stands for its result."""
-        future: Future[T] = Future()
-        future.set_result(self.start().worker.call(method, *_results(arguments)))
+    def submit(self, function: Any, *arguments: Any, weights: Snapshot | None = None) -> Future[Any]:
+        """Call a function or a part in a worker. An argument that is a future stands for its result."""
+        future: Future[Any] = Future()
+        future.set_result(self.worker.call(function, weights or {}, *_results(arguments)))
         return future
 
+    def run(self, function: Any, *arguments: Any, weights: Snapshot | None = None) -> Any:
+        return self.submit(function, *arguments, weights=weights).result()
+
     def close(self) -> None:
-        self.worker = None
+        """End the actors, if there are any."""
 
 
 def _results(arguments: Sequence[Any]) -> list[Any]:
@@ -64,7 +63,7 @@ class RayPool(Pool):
     """
 
     def __init__(self, kind: type[Worker], *arguments: Any, options: Sequence[dict[str, Any]], patience: float) -> None:
-        super().__init__(kind, *arguments)
+        self.kind, self.arguments = kind, arguments
         self.size, self.options, self.patience = len(options), options, patience
         self.actors: dict[int, Any] = {}
         self._free: queue.Queue[int | Exception] = queue.Queue()
@@ -74,8 +73,8 @@ class RayPool(Pool):
         for slot in range(self.size):
             self._replace(slot)
 
-    def submit(self, method: Callable[..., T], *arguments: Any) -> Future[T]:
-        return self._threads.submit(lambda: self._call(method, _results(arguments)))
+    def submit(self, function: Any, *arguments: Any, weights: Snapshot | None = None) -> Future[Any]:
+        return self._threads.submit(lambda: self._call([function, weights or {}, *_results(arguments)]))
 
     def _replace(self, slot: int) -> None:
         threading.Thread(target=self._start, args=(slot,), daemon=True).start()
@@ -140,13 +139,13 @@ class RayPool(Pool):
             return slot
         raise _Closed
 
-    def _call(self, method: Callable[..., T], arguments: list[Any]) -> T:
+    def _call(self, arguments: list[Any]) -> Any:
         from ray import exceptions
 
         for _ in range(_ATTEMPTS):
             slot = self._take()
             try:
-                result = self._get(self.actors[slot].call.remote(method, *arguments), self.patience)
+                result = self._get(self.actors[slot].call.remote(*arguments), self.patience)
             except exceptions.RayTaskError as error:  # The work itself failed, and would fail again.
                 self._free.put(slot)
                 if isinstance(error.cause, exceptions.ObjectLostError):

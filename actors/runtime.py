@@ -1,19 +1,20 @@
-"""The one runtime that both recipes run on.
+"""The one runtime that every recipe runs on.
 
              weights, version v
         ┌───────────────────────────────────────────────┐
         ▼                                               │
-  samplers or simulators ──► reward actors ──► learners ┘
+     samplers ─────────► reward actors ─────► learners ─┘
 
-Weights and corpora travel through Ray's object store. With `--local` the same classes are called in this process.
+Weights and corpora travel through Ray's object store. With `--local` the same functions are called in this process.
 """
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rejoinder.actors.cluster import connect, local_capacity, ray_capacity
 from rejoinder.actors.placement import Plan, plan, require
@@ -21,20 +22,15 @@ from rejoinder.actors.pool import Pool, RayPool
 from rejoinder.actors.settings import ResourceSettings
 from rejoinder.actors.sharing import Shared, SharedFolder
 from rejoinder.actors.weights import Arrays, Version
-from rejoinder.actors.worker import Seat, Worker
+from rejoinder.actors.worker import Compute, Part, RewardActor, Sampler, Worker
+from rejoinder.user_code import MODULES
 
 if TYPE_CHECKING:
-    from rejoinder.actors.learner import Build
-    from rejoinder.actors.learners import Learners
+    from rejoinder.actors.learner import Learners
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-
-
-class Pools(NamedTuple):
-    samplers: Pool
-    rewards: Pool
 
 
 class Runtime:
@@ -42,7 +38,7 @@ class Runtime:
         """`group` is the placement group whose last bundles are the plan's, or None for `--local`."""
         self.settings, self.plan, self.group, self.cluster = settings, plan, group, cluster
         self.on_ray = group is not None
-        self._pools: list[Pool] = []
+        self.pools: list[Pool] = []
         self._learners: Learners | None = None
 
     def share(self, value: T) -> Shared[T]:
@@ -54,42 +50,44 @@ class Runtime:
     def version(self, arrays: Arrays) -> Version:
         return Version(arrays, self.on_ray)
 
-    def start_pools(self, sampler: tuple[Any, ...], reward_actor: tuple[Any, ...], precision: str) -> Pools:
-        """Each of the first two is a worker's class and its arguments."""
-        seat = Seat(self.plan.device, self.plan.actor_threads, precision)
-        rewards = self.plan.reward_actors
-        self._pools = [
-            self._pool(sampler[0], (seat, *sampler[1:]), range(-rewards - self.plan.samplers, -rewards)),
-            self._pool(reward_actor[0], (seat, *reward_actor[1:]), range(-rewards, 0)),
-        ]
-        return Pools(*self._pools)
-
-    def _pool(self, kind: type[Worker], arguments: tuple[Any, ...], bundles: range) -> Pool:
+    def start_pools(self, precision: str) -> list[Pool]:
+        """Return the samplers and the reward actors."""
+        plan, compute = self.plan, Compute(self.plan.device, self.plan.actor_threads, precision)
         if not self.on_ray:
-            return Pool(kind, *arguments)
+            return [Pool(Worker(compute))] * 2
+        from ray import cloudpickle
+
+        for name in [name for name in sys.modules if name in MODULES]:
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+        places, patience = self._places()[plan.learners :], self.settings.chunk_seconds
+        self.pools = [
+            RayPool(Sampler, compute, options=places[: plan.samplers], patience=patience),
+            RayPool(RewardActor, compute, options=places[plan.samplers :], patience=patience),
+        ]
+        return self.pools
+
+    def _places(self) -> list[dict[str, Any]]:
+        """Return Ray's options for an actor in each of the plan's bundles."""
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        demand = dict(self.plan.actor)
-        common = {"num_cpus": demand.pop("CPU"), "num_gpus": demand.pop("GPU", 0), "resources": demand}
-        places = [PlacementGroupSchedulingStrategy(self.group, self.group.bundle_count + at) for at in bundles]
-        options = [{**common, "scheduling_strategy": place} for place in places]
-        return RayPool(kind, *arguments, options=options, patience=self.settings.chunk_seconds)
+        bundles = [dict(bundle) for bundle in self.plan.bundles]
+        return [
+            {"num_cpus": each.pop("CPU"), "num_gpus": each.pop("GPU", 0), "resources": each}
+            | {"scheduling_strategy": PlacementGroupSchedulingStrategy(self.group, at)}
+            for at, each in enumerate(bundles, self.group.bundle_count - len(bundles))
+        ]
 
-    def train_with(self, build: "Build", precision: str, seed: int) -> None:
-        """Say what the learners hold. They start when they are first needed."""
-        self._learner_options = {
-            "build": build,
-            "precision": precision,
-            "seed": seed,
-            "on_ray": self.on_ray,
-            "micro_batch_tokens": self.settings.micro_batch_tokens,
-        }
+    def train_with(self, parts: dict[str, Part], precision: str, seed: int) -> None:
+        """Say which models the learners hold. They start when they are first needed."""
+        self._training = parts, precision, seed, self.plan.device, self.on_ray, self.settings.micro_batch_tokens
 
     @property
     def learners(self) -> "Learners":
-        from rejoinder.actors.learners import Learners
+        from rejoinder.actors.learner import Learners, LearnerSetup
 
-        self._learners = self._learners or Learners(self.plan, self.group, self.cluster, self._learner_options)
+        if not self._learners:
+            places = self._places()[: self.plan.learners] if self.plan.remote_learners else []
+            self._learners = Learners(LearnerSetup(*self._training), places, self.cluster)
         return self._learners
 
     def drop_learners(self) -> None:
@@ -98,7 +96,7 @@ class Runtime:
         self._learners = None
 
     def close(self) -> None:
-        for pool in self._pools:
+        for pool in self.pools:
             pool.close()
         self.drop_learners()
 

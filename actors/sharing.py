@@ -2,18 +2,12 @@
 
 import io
 import tarfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
+import uuid
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from rejoinder.data.records import Turn
-from rejoinder.rewards.custom import CustomReward
-from rejoinder.rewards.interface import Reward
-from rejoinder.rewards.settings import CustomRewardSettings
 from rejoinder.scratch import scratch_folder
-from rejoinder.user_code import UserCode
 
 T = TypeVar("T")
 
@@ -38,36 +32,19 @@ class Shared(Generic[T]):
 
 
 class SharedFolder:
-    """A folder on the driver's machine. On a cluster, each worker unpacks a copy for as long as it loads from it."""
+    """A folder on the driver's machine. On a cluster, each worker unpacks a copy of it."""
 
     def __init__(self, path: Path, travels: bool = False) -> None:
-        self._path, self._archive = path, None
+        self.key, self._path, self._archive = uuid.uuid4().hex, path, None
         if travels:
             archive = io.BytesIO()
             with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
                 tar.add(path, arcname=".")
             self._archive = Shared(archive.getvalue(), on_ray=True)
 
-    @contextmanager
-    def open(self) -> Iterator[Path]:
+    def unpacked(self, lifetime: ExitStack) -> Path:
         if self._archive is None:
-            yield self._path
-            return
-        with scratch_folder() as folder:
-            with tarfile.open(fileobj=io.BytesIO(self._archive.get())) as tar:
-                tar.extractall(folder, filter="data")
-            yield folder
-
-
-class SharedReward:
-    """A user's reward. Each actor loads it at its first call, and keeps its files for as long as it lives."""
-
-    def __init__(self, folder: SharedFolder, settings: CustomRewardSettings, key: Any) -> None:
-        self.folder, self.settings, self.key = folder, settings, key
-
-    @cached_property
-    def loaded(self) -> Reward[Turn, str]:
-        self._files = ExitStack()
-        return CustomReward(
-            UserCode(self._files.enter_context(self.folder.open()), "reward", str(self.settings.function))
-        )
+            return self._path
+        with tarfile.open(fileobj=io.BytesIO(self._archive.get())) as tar:
+            tar.extractall(folder := lifetime.enter_context(scratch_folder()), filter="data")
+        return folder

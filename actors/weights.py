@@ -24,6 +24,10 @@ class Version:
         return self._shared.get()
 
 
+Snapshot = dict[str, Version]
+"""A version of each of some models, by name."""
+
+
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
     """Parameters and saved buffers, with tied ones once, under their first name.
 

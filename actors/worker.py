@@ -1,24 +1,45 @@
-"""What samplers, simulators and reward actors have in common. They are plain classes, which Ray may wrap."""
+"""Workers, which know no recipe: they build the parts that a call names, load their weights, and run it."""
 
 import ctypes
 import os
 import platform
+import uuid
 from collections.abc import Callable
+from contextlib import ExitStack
+from copy import copy
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from rejoinder.actors.weights import Version, load_weights
-from rejoinder.policies.kernels import autocast, freeze
+from rejoinder.actors.sharing import Shared, SharedFolder
+from rejoinder.actors.weights import Snapshot, load_weights
+from rejoinder.policies.engine.kernels import autocast, freeze
 
 
-class Seat(NamedTuple):
+class Compute(NamedTuple):
     """Where and how a worker computes."""
 
     device: str
     threads: int
     precision: str
+
+
+class Part:
+    """How to build something in a worker, such as a model, a speaker or a reward. Each worker builds it once.
+
+    An argument that is itself a part, or is shared, stands for what it holds. `weights` is a model's name in the
+    snapshots that come with calls. A model keeps its weights if a call brings none by that name.
+    """
+
+    def __init__(self, build: Callable[..., Any], *arguments: Any, weights: str | None = None) -> None:
+        self.key, self.build, self.arguments, self.weights = uuid.uuid4().hex, build, arguments, weights
+
+    def taking(self, weights: str) -> "Part":
+        """Return the same object in each worker, but with the weights of another name. One call cannot use both."""
+        other = copy(self)
+        other.weights = weights
+        return other
 
 
 def _tune_memory() -> None:
@@ -44,27 +65,49 @@ def prepare_process() -> None:
 
 
 class Worker:
-    def __init__(self, seat: Seat) -> None:
+    def __init__(self, compute: Compute | None = None) -> None:
+        """With no `compute` it only builds, and leaves the models free to be trained or saved."""
         prepare_process()
-        torch.set_num_threads(seat.threads)
-        self.seat, self.device = seat, torch.device(seat.device)
-        self._versions: dict[nn.Module, str] = {}
+        self.compute, self._built, self._versions, self._folders = (
+            compute,
+            dict[str, Any](),
+            dict[str, str](),
+            ExitStack(),
+        )
 
     def ready(self) -> None:
         """Answers once the constructor has run."""
 
-    def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        torch.set_num_threads(self.seat.threads)  # With `--local`, others in this process set theirs too.
-        with torch.no_grad(), autocast(self.seat.precision, self.device):
-            return method(self, *arguments)
+    def call(self, function: Any, weights: Snapshot, *arguments: Any) -> Any:
+        assert self.compute
+        torch.set_num_threads(self.compute.threads)  # With `--local`, the learner in this process sets them too.
+        function, *given = (self.get(each, weights) for each in (function, *arguments))
+        with torch.no_grad(), autocast(self.compute.precision, torch.device(self.compute.device)):
+            return function(*given)
 
-    def place(self, *models: nn.Module) -> None:
-        for model in models:
-            freeze(model.to(self.device), self.seat.precision)
+    def get(self, value: Any, weights: Snapshot | None = None) -> Any:
+        """Return what a part, a shared value or a dict of them stands for. Anything else stands for itself."""
+        if isinstance(value, dict):
+            return {name: self.get(each, weights) for name, each in value.items()}
+        if isinstance(value, SharedFolder):
+            return self._built.get(value.key) or self._built.setdefault(value.key, value.unpacked(self._folders))
+        if not isinstance(value, Part):
+            return value.get() if isinstance(value, Shared) else value
+        arguments = [self.get(each, weights) for each in value.arguments]
+        if changed := value.key not in self._built:
+            self._built[value.key] = value.build(*arguments)
+        built, version = self._built[value.key], (weights or {}).get(value.weights or "")
+        if version and self._versions.get(value.key) != version.key:
+            load_weights(built, version.get())
+            changed, self._versions[value.key] = True, version.key
+        if changed and self.compute and isinstance(built, nn.Module):
+            freeze(built.to(self.compute.device), self.compute.precision)
+        return built
 
-    def use(self, model: nn.Module, version: Version | None) -> None:
-        """Give a model these weights. With None it keeps those that it was built with."""
-        if version and self._versions.get(model) != version.key:
-            load_weights(model, version.get())
-            freeze(model, self.seat.precision)
-            self._versions[model] = version.key
+
+class Sampler(Worker):
+    """Plays episodes. Ray shows an actor by the name of its class."""
+
+
+class RewardActor(Worker):
+    """Scores episodes."""

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 import torch
 from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
-from rejoinder.actors.worker import Seat, prepare_process
+from rejoinder.actors.worker import prepare_process
 from rejoinder.data.reading import read_labelled
-from rejoinder.data.records import Turn
+from rejoinder.data.records import Dialogue, Turn
 from rejoinder.data.streams import draw
 from rejoinder.data.words import words
-from rejoinder.policies.query_producer import QueryProducer
+from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.policies.settings import InputSettings
 from rejoinder.recipes.exports import describe_export, find_export
-from rejoinder.recipes.weasul.data import Messages, read_conversations
+from rejoinder.recipes.weasul.data import read_conversations
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -54,9 +54,6 @@ class Bench:
         prepare_process()  # The peers run in this process too, and share its tuned allocator.
         torch.set_num_threads(self.threads)
 
-    def seat(self, precision: str = "fp32") -> Seat:
-        return Seat(self.device, self.threads, precision)
-
     @cached_property
     def labelled(self) -> list[Turn]:
         return read_labelled(self.turns_file)
@@ -64,7 +61,7 @@ class Bench:
     def turns(self, count: int) -> list[Turn]:
         return list(islice(cycle(draw(self.labelled, count, seed=0)), count))
 
-    def dialogues(self, count: int) -> list[Messages]:
+    def dialogues(self, count: int) -> list[Dialogue]:
         return list(islice(cycle(read_conversations(self.dialogues_file, budget=count)), count))
 
     @property

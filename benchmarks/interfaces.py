@@ -13,7 +13,6 @@ import rejoinder
 from benchmarks.bench import Bench, Row
 from benchmarks.commands import as_record, run, write_chat
 from benchmarks.self_play import agent_folder
-from rejoinder.recipes.weasul.data import opening
 
 _SIZES = (1, 100, 10_000)
 _DAILYDIALOG = 11_118
@@ -40,7 +39,9 @@ def interfaces(bench: Bench) -> Iterator[Row]:
             bench.scratch / "labelled.jsonl",
             ([*h, t.messages[t.position]] for h, t in zip(histories, turns, strict=True)),
         )
-        exchanges = write_chat(bench.scratch / "exchanges.jsonl", (d[: len(opening(d)) + 1] for d in dialogues))
+        exchanges = write_chat(
+            bench.scratch / "exchanges.jsonl", (d.messages[: d.opening().position + 1] for d in dialogues)
+        )
         works: dict[str, Callable[[], Any]] = {
             "data stats": partial(command, "data", "stats", labelled),
             "query": partial(command, "query", producer, asked, "--next"),
@@ -50,7 +51,9 @@ def interfaces(bench: Bench) -> Iterator[Row]:
             "QueryProducer.queries": partial(
                 loaded[0].queries, [as_record(history)["messages"] for history in histories]
             ),
-            "Agent.replies": partial(loaded[1].replies, [as_record(opening(d))["messages"] for d in dialogues]),
+            "Agent.replies": partial(
+                loaded[1].replies, [as_record(d.opening().history())["messages"] for d in dialogues]
+            ),
         }
         for name, work in works.items():
             in_process = name[0].isupper() and size < _SIZES[-1]
@@ -61,7 +64,7 @@ def interfaces(bench: Bench) -> Iterator[Row]:
 
 def scaling(bench: Bench) -> Iterator[Row]:
     producer, command, file = bench.producer_folder, partial(run, bench.scratch), bench.scratch / "many.jsonl"
-    dialogues = bench.dialogues(_DAILYDIALOG)
+    dialogues = [each.messages for each in bench.dialogues(_DAILYDIALOG)]
     for times in (1, 10):
         cost = command("data", "stats", write_chat(file, dialogues, times))
         yield {"work": "data stats, dialogues", "size": times * len(dialogues), **cost._asdict()}
@@ -75,6 +78,7 @@ def scaling(bench: Bench) -> Iterator[Row]:
         cost = command("query", producer, file, "--precision", "auto", lines=times * 5 + 1000)
         yield {"work": f"query's first {times * 5 + 1000:,} lines, dialogues", "size": times * 10_000, **cost._asdict()}
         settings = f"model={producer} data.train={few} data.valid={few} data.unlabeled={file} supervised.epochs=1 "
+        settings += "data.drop_leaks=false "
         settings += "pseudo_label.turns=32 reinforce.turns=32 supervised.min_steps=0 resources.cache_gb=0"
         cost = command("train", "semidqg-cpu", *settings.split(), "--local", "--out", bench.scratch / f"budget-{times}")
         yield {"work": "train with a budget of turns, dialogues", "size": times * 10_000, **cost._asdict()}

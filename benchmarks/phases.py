@@ -16,7 +16,7 @@ from benchmarks.commands import peak_mb
 from benchmarks.ours import Ours
 from rejoinder.actors.cluster import connect
 from rejoinder.actors.weights import Version
-from rejoinder.policies.kernels import accelerate, freeze
+from rejoinder.policies.engine.kernels import accelerate, freeze
 
 
 def _limit(bench: Bench) -> float:
@@ -58,14 +58,15 @@ def _model_phases(bench: Bench, limit: float) -> Iterator[Row]:
     ours, turns = Ours(bench), bench.turns(32)
     ours.warm_up(turns[:2])
     sampled = ours.beams(turns)
-    scored, arrays = ours.score(turns, sampled), ours.publish().get()
-    sampler = ours.samplers.worker
+    scored, arrays = ours.score(sampled), ours.publish().get()
     works: dict[str, Callable[[], Any]] = {
         "beams": partial(ours.beams, turns),
-        "scoring": partial(ours.score, turns, sampled),
+        "scoring": partial(ours.score, sampled),
         "update": partial(ours.update, scored),
         "publishing to the object store": partial(Version, arrays, on_ray=True),
-        "publishing and loading": lambda: sampler.use(sampler.model, Version(arrays, on_ray=True)),
+        "publishing and loading": lambda: ours.samplers.run(
+            bool, ours.model, weights={"producer": Version(arrays, on_ray=True)}
+        ),
     }
     for phase, work in works.items():
         flops, peak = _flops_and_peak(bench, work)

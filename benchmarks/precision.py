@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.bench import Bench, Row
 from benchmarks.ours import Ours
-from rejoinder.recipes.semidqg.evaluation import measure, predict
+from rejoinder.recipes.semidqg.evaluation import Predictor, measure
 
 
 def precision(bench: Bench) -> Iterator[Row]:
@@ -17,11 +17,11 @@ def precision(bench: Bench) -> Iterator[Row]:
     candidates = Ours(bench).beams(few)
     for name in ("fp32", "bf16", "int8"):
         ours = Ours(bench, pool_precision=name)
-        ours.score(few[:2], ours.beams(few[:2]))
-        seconds, found = bench.time(partial(predict, name, ours.samplers, turns, None, False))
-        scoring, scored = bench.time(partial(ours.score, few, candidates))
-        queries[name] = [each.candidates[0].text for each in found]
-        favourites[name] = np.array([np.argmax(each.rewards) for each in scored])
+        ours.score(ours.beams(few[:2]))
+        seconds, found = bench.time(partial(Predictor(ours.samplers, ours.model), turns))
+        scoring, scored = bench.time(partial(ours.score, candidates))
+        queries[name] = [group[0].steps[0].output.text for group in found]
+        favourites[name] = np.array([np.argmax([each.reward for each in group]) for group in scored])
         yield {
             "precision": name,
             "queries_per_second": len(turns) / seconds,

@@ -8,17 +8,20 @@ import torch
 
 from benchmarks.bench import Bench, Row, require
 from benchmarks.self_play_peers import PlainSelfPlay
-from rejoinder.actors.dialogue_workers import Simulator
 from rejoinder.actors.sharing import SharedFolder
 from rejoinder.actors.weights import weights_of
-from rejoinder.data.records import Message
+from rejoinder.actors.worker import Worker
+from rejoinder.data.records import Message, Turn
+from rejoinder.environments.play import Play
+from rejoinder.policies.episodes import episodes_of
 from rejoinder.policies.settings import SelfPlaySettings
+from rejoinder.policies.weasul.blocking import ExploringSpeaker
+from rejoinder.policies.weasul.history import AGENT, histories
 from rejoinder.recipes.catalogue import load_settings
 from rejoinder.recipes.exports import find_export
-from rejoinder.recipes.weasul.data import opening
 from rejoinder.recipes.weasul.models import Models
 from rejoinder.recipes.weasul.settings import WeaSuLSettings
-from rejoinder.recipes.weasul.trained import Export
+from rejoinder.recipes.weasul.trained import Agent
 
 
 def _preset(name: str) -> WeaSuLSettings:
@@ -34,8 +37,8 @@ def _random_agent(bench: Bench, preset: str) -> Path:
         (scratch := folder.with_suffix(".scratch")).mkdir()
         models = Models(settings, {"train": list(bench.dialogues(20_000))}, scratch, SharedFolder)
         torch.manual_seed(0)
-        agent = weights_of(models.shape.agent())
-        models.export(agent, agent, weights_of(models.shape.user()), folder)
+        agent, user = (weights_of(Worker().get(part)) for part in (models.parts.agent, models.parts.user))
+        models.export(agent, agent, user, folder)
     return folder
 
 
@@ -44,23 +47,26 @@ def agent_folder(bench: Bench) -> Path:
 
 
 def _compare(bench: Bench, folder: Path, count: int, batched: bool) -> Iterator[Row]:
-    export = Export.read(folder)
-    settings = export.yardstick.settings
-    simulator = Simulator(bench.seat(), SharedFolder(export.sentence_encoder), export.shape)
-    simulator.use(simulator.agent, export.agent)
-    simulator.use(simulator.user, export.yardstick.user)
-    play, peer = simulator.self_play, PlainSelfPlay(simulator.self_play, batched)
-    starters = [opening(messages)[-1].content for messages in bench.dialogues(count)]
+    loaded = Agent.load(folder)
+    parts, worker, settings = loaded.parts, loaded.pool.worker, loaded.parts.self_play
+    agent, user, embed, environment = (
+        worker.get(part, loaded.weights) for part in (parts.policy, parts.user, parts.sentences, parts.environment)
+    )
+    peer, own = PlainSelfPlay(agent, user, embed, batched), agent.settings
+    starters = [each.opening().history()[-1].content for each in bench.dialogues(count)]
 
     def ours(texts: list[str], how: SelfPlaySettings, seed: int) -> list[list[str]]:
-        played = play([[Message("user", text)] for text in texts], how, seed)
-        return [[message.content for message in conversation.messages] for conversation in played]
+        play = Play(ExploringSpeaker(agent, embed, how), environment, how.turns, how.samples, exploring=1)
+        played = episodes_of(loaded.pool.run(play, [Turn(0, 1, "", (Message("user", text),)) for text in texts], seed))
+        histories([(each, None) for each in played], AGENT, own.window, embed)  # The quality modules need these.
+        return [[text for _, text in each.utterances()] for each in played]
 
     # Samples differ with the source of randomness. Near zero temperature, both must hold the same conversations.
-    play.temperature = peer.temperature = 1e-5
-    first, second = (side(starters[:6], settings.plain(), 0) for side in (ours, peer))
+    agent.settings = user.settings = own.model_copy(update={"temperature": 1e-5})
+    peer.temperature, plain = 1e-5, settings.model_copy(update={"candidates": 1, "blocking": 0.0, "samples": 0})
+    first, second = (side(starters[:6], plain, 0) for side in (ours, peer))
     require((same := fmean(a == b for a, b in zip(first, second, strict=True))) > 0.8, "greedy conversations")
-    play.temperature = peer.temperature = export.shape.agent_side.settings.temperature
+    agent.settings, user.settings, peer.temperature = own, own, own.temperature
 
     def rate(side: Callable[[list[str], SelfPlaySettings, int], list[list[str]]]) -> float:
         seconds, dialogues = bench.time(lambda: side(starters, settings, 0))

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from rejoinder.policies.dialogue_model import DialogueModel
-from rejoinder.policies.endings import StopRules
-from rejoinder.policies.history import History
-from rejoinder.policies.self_play import SelfPlay
+from rejoinder.environments.endings import StopRules
+from rejoinder.policies.engine.sentences import SentenceEncoder
+from rejoinder.policies.engine.vocabulary import END, START
 from rejoinder.policies.settings import SelfPlaySettings
-from rejoinder.policies.vocabulary import END, START
+from rejoinder.policies.weasul.blocking import DynamicBlocking
+from rejoinder.policies.weasul.history import History
+from rejoinder.policies.weasul.model import DialogueModel
 
 
 def _plain(module: nn.Module) -> Any:
@@ -37,7 +38,7 @@ class PlainModel:
     def encode(self, histories: Sequence[History]) -> tuple[Tensor, Tensor]:
         rows = []
         for history in histories:
-            vectors, speakers, speaker, *_ = history.last(self.settings.window)
+            vectors, speakers, speaker = history.last(self.settings.window)
             count = len(speakers)
             cosines, features = vectors @ vectors.T, np.zeros((count + 1, 4), np.float32)
             for at in range(1, count):
@@ -88,16 +89,19 @@ class PlainModel:
 
 
 class PlainSelfPlay:
-    def __init__(self, ours: SelfPlay, batched: bool) -> None:
+    def __init__(self, agent: DialogueModel, user: DialogueModel, embed: SentenceEncoder, batched: bool) -> None:
         """Batched, it keeps each utterance's vector. Otherwise it plays one dialogue at a time, and keeps none."""
-        assert isinstance(ours.agent, DialogueModel) and isinstance(ours.user, DialogueModel)
-        self.agent, self.user, self.sentences = PlainModel(ours.agent), PlainModel(ours.user), _plain(ours.embed.model)
-        self.vocabulary, self.bannable, self.batched = ours.vocabulary, ours.blocking.bannable, batched
-        self.temperature = ours.temperature
+        self.agent, self.user, self.sentences = PlainModel(agent), PlainModel(user), _plain(embed.model)
+        self.vocabulary, self.bannable = agent.vocabulary, DynamicBlocking(agent.vocabulary.pieces()).bannable
+        self.temperature, self.batched = agent.settings.temperature, batched
 
     def __call__(self, starters: Sequence[str], settings: SelfPlaySettings, seed: int) -> list[list[str]]:
         torch.manual_seed(seed)
-        self.rng, dialogues = np.random.default_rng(seed), [[starter] for starter in starters]
+        self.rng, dialogues = (
+            np.random.default_rng(seed),
+            [[starter] for starter in starters for _ in range(1 + settings.samples)],
+        )
+        self.exploring = {id(dialogue) for dialogue in dialogues[:: 1 + settings.samples]}
         self.vectors: dict[str, np.ndarray] = {}
         for batch in [dialogues] if self.batched else [[dialogue] for dialogue in dialogues]:
             self._play(batch, settings)
@@ -115,15 +119,15 @@ class PlainSelfPlay:
 
     def _bans(self, dialogue: list[str], settings: SelfPlaySettings) -> list[dict[int, list[int]]]:
         bigrams = {pair for tokens in self.vocabulary.encode(dialogue[-2:]) for pair in pairwise(tokens)}
-        bans: list[dict[int, list[int]]] = [{} for _ in range(settings.candidates + settings.samples)]
-        for banned in bans[: settings.candidates]:
+        bans: list[dict[int, list[int]]] = [{} for _ in range(settings.candidates)]
+        for banned in bans:
             for first, second in sorted(bigrams):
                 if self.bannable[second] and self.rng.random() < settings.blocking:
                     banned.setdefault(first, []).append(second)
         return bans
 
     def _play(self, live: list[list[str]], settings: SelfPlaySettings) -> None:
-        rules, count = StopRules(settings), settings.candidates + settings.samples
+        rules = StopRules(settings)
         for turn in range(settings.turns):
             if turn and live:
                 going = []
@@ -136,15 +140,15 @@ class PlainSelfPlay:
                 live = going
             if not live:
                 break
-            bans = [banned for dialogue in live for banned in self._bans(dialogue, settings)]
-            replies, kept = self.agent.sample(self._histories(live), count, bans, self.temperature), []
-            for at, dialogue in enumerate(live):
-                group = replies[at * count : (at + 1) * count]
-                ranked = sorted(group[: settings.candidates], key=lambda reply: -reply[1])
-                pool = ranked if self.rng.random() < settings.exploration else ranked[:2]
-                chosen = [pool[self.rng.integers(len(pool))], *group[settings.candidates :]]
-                texts = self.vocabulary.decode([tuple(tokens) for tokens, _ in chosen])
-                dialogue.append(texts[0])
-                kept += texts
-            self._embed(kept)  # The quality modules need these.
+            exploring, plain = (
+                [each for each in live if (id(each) in self.exploring) == kind] for kind in (True, False)
+            )
+            for side, count in ((exploring, settings.candidates), (plain, 1)):
+                bans = [banned for dialogue in side if side is exploring for banned in self._bans(dialogue, settings)]
+                replies = self.agent.sample(self._histories(side), count, bans, self.temperature) if side else []
+                for at, dialogue in enumerate(side):
+                    ranked = sorted(replies[at * count : (at + 1) * count], key=lambda reply: -reply[1])
+                    pool = ranked if self.rng.random() < settings.exploration else ranked[:2]
+                    dialogue += self.vocabulary.decode([tuple(pool[self.rng.integers(len(pool))][0])])
+            self._embed([dialogue[-1] for dialogue in live])  # The quality modules need these.
             live = [dialogue for dialogue in live if not rules.fault(dialogue[-1], dialogue[-3] if turn else "")]

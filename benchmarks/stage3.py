@@ -10,9 +10,9 @@ from transformers import AutoTokenizer
 from benchmarks.bench import Bench, Row, require
 from benchmarks.ours import BEAMS, SEED, Ours
 from benchmarks.stage3_peers import Assembly, Beams, PapersWay
-from rejoinder.actors.query_workers import Sampled
 from rejoinder.data.records import Turn
-from rejoinder.policies.query_input import QueryInput
+from rejoinder.policies.episodes import Groups, outputs_of
+from rejoinder.policies.query.input import QueryInput
 
 _STEP_TURNS, _BEAM_TURNS = 32, 128
 
@@ -28,18 +28,18 @@ def _peers(bench: Bench) -> tuple[PapersWay, Assembly]:
     return PapersWay(*common), Assembly(*common, bench.threads, bench.scratch)
 
 
-def _same(ours: Sequence[Sampled], theirs: Beams) -> float:
+def _same(ours: Groups, theirs: Beams) -> float:
     """The share of turns with the same candidates in the same order."""
     pairs = zip(ours, theirs, strict=True)
-    return fmean([each.tokens for each in turn.candidates] == [output for output, _ in group] for turn, group in pairs)
+    return fmean([each.tokens for each in outputs_of(turn)] == [output for output, _ in group] for turn, group in pairs)
 
 
-def _our_step(bench: Bench, turns: Sequence[Turn], precision: str) -> tuple[Row, list[Sampled]]:
+def _our_step(bench: Bench, turns: Sequence[Turn], precision: str) -> tuple[Row, Groups]:
     """Our beams include publishing new weights and loading them, as in training."""
     ours = Ours(bench, precision, precision)
     ours.warm_up(turns[:2])
     beams, sampled = bench.time(lambda: ours.beams(turns, ours.publish()))
-    scoring, scored = bench.time(lambda: ours.score(turns, sampled))
+    scoring, scored = bench.time(lambda: ours.score(sampled))
     update, norm = bench.time(lambda: ours.update(scored))
     times = {"beams": beams, "scoring": scoring, "update": update, "seconds": beams + scoring + update}
     return {"way": f"Rejoinder, {precision}", **times, "gradient_norm": norm}, scored

@@ -17,9 +17,9 @@ from transformers import (
 from benchmarks.bench import Bench, Row, require
 from benchmarks.ours import Ours
 from benchmarks.stage3 import source_texts
-from rejoinder.actors.update import accumulate
 from rejoinder.data.streams import chunks
-from rejoinder.policies.query_producer import QueryProducer
+from rejoinder.policies.losses import Batch, accumulate
+from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.recipes.semidqg import objectives
 
 _TURNS, _BATCH = 96, 8
@@ -34,14 +34,14 @@ def supervised(bench: Bench) -> Iterator[Row]:
         for text, turn in zip(source_texts(bench, turns), turns, strict=True)
     ]
     collate = DataCollatorForSeq2Seq(tokenizer, model)
-    (update,) = objectives.supervised(turns[:_BATCH], False, 0.0, {objectives.PART: producer})
+    (update,) = objectives.supervised(False, 0.0, Batch(turns[:_BATCH]), {objectives.PART: producer})
     with torch.no_grad():
         expected = model.eval()(**collate(rows[:_BATCH])).loss
     require(abs(accumulate(producer, update.terms, 4096, "fp32", 0)["loss"] - expected) < 1e-3, "the loss")
 
     def epoch(learner: Ours, count: int) -> None:
         for batch in chunks(turns[:count], _BATCH):
-            learner.step(partial(objectives.supervised, batch, False, 0.0))
+            learner.step(partial(objectives.supervised, False, 0.0), Batch(batch))
 
     seconds = {}
     for precision in ("fp32", "bf16"):

@@ -1,1 +1,1 @@
-"""What acts: the query producer, the dialogue agent, their decoding and their losses. Torch only."""
+"""What acts: episodes, speakers, the models behind them and their losses. Nothing here imports Ray."""

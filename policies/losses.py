@@ -1,11 +1,75 @@
-"""Policy losses, as pure functions of tensors.
+"""Policy losses, and the form in which a recipe hands them to a learner.
 
-Each returns a sum over its rows. The learner divides by one count for the whole batch, so that the gradient is the
-same however the batch is cut among micro-batches and learners.
+Each loss is a sum over its rows, divided by one count for the whole batch, so that the gradient is the same however
+the batch is cut among micro-batches and learners.
 """
 
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from rejoinder.policies.engine.batching import batches_by_length
+from rejoinder.policies.engine.kernels import autocast
+from rejoinder.policies.episodes import Groups, Step, by_state, episodes_of, states_and_outputs, steps_of
+from rejoinder.policies.speakers import DialoguePolicy
+from rejoinder.seeds import derive_seed
+
+
+class Term(NamedTuple):
+    """A part of a loss."""
+
+    losses: Callable[[list[Any]], Mapping[str, Tensor]]
+    """For some of the items, named losses to add up. Each is already divided by its count over all the items."""
+    items: Sequence[Any] = (None,)
+    sizes: Sequence[int] = (1,)
+    """In tokens."""
+    dropout: bool = False
+
+
+class Update(NamedTuple):
+    """One optimizer step of one model."""
+
+    part: str
+    terms: Sequence[Term]
+    learning_rate: float
+    metrics: Mapping[str, float] = {}
+
+
+class Batch(NamedTuple):
+    """What one training step learns from."""
+
+    examples: Sequence[Any]
+    groups: Groups = []  # noqa: RUF012 (nothing changes it)
+    step: int = 0
+    seed: int = 0
+
+
+Objective = Callable[[Batch, Mapping[str, Any]], Iterator[Update]]
+"""Given a batch and a learner's models by name, it yields updates. Each is applied before the next is made."""
+
+
+def accumulate(
+    model: nn.Module, terms: Sequence[Term], max_tokens: int, precision: str, seed: int, rank: int = 0, ranks: int = 1
+) -> dict[str, Tensor]:
+    """Leave this learner's share of the gradient in `model`, and return its share of each loss."""
+    device = next(model.parameters()).device
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device))
+    model.zero_grad()
+    for number, term in enumerate(terms):
+        model.train(term.dropout)
+        mine = sorted(range(len(term.items)), key=lambda index: -term.sizes[index])[rank::ranks]
+        for piece, batch in enumerate(batches_by_length([term.sizes[index] for index in mine], max_tokens)):
+            torch.manual_seed(derive_seed(seed, number, rank, piece))
+            with autocast(precision, device):
+                losses = term.losses([term.items[mine[index]] for index in batch])
+            torch.stack(list(losses.values())).sum().backward()
+            for name, loss in losses.items():
+                totals[name] += loss.detach()
+    model.eval()
+    return totals
 
 
 def reinforce_weights(mean_logprobs: Tensor, rewards: Tensor, uniform: float | None) -> Tensor:
@@ -30,3 +94,16 @@ def policy_gradient(logprobs: Tensor, sampled_logprobs: Tensor, advantages: Tens
     """WeaSuL's Eq. 12, all [replies]. Replies sampled by older weights get a clipped importance ratio."""
     ratio = (logprobs.detach() - sampled_logprobs).exp().clamp(max=max_ratio)
     return weighted_likelihood(logprobs, ratio * advantages)
+
+
+def policy_term(policy: DialoguePolicy, groups: Groups, max_ratio: float, weight: float = 1.0) -> Term:
+    """Return the policy gradient on the tokens that were sampled, averaged over those that have an advantage."""
+    items = by_state(step for step in steps_of(episodes_of(groups)) if step.advantage)
+    tokens = sum(len(step.output.tokens) for item in items for step in item)
+
+    def losses(batch: list[list[Step]]) -> dict[str, Tensor]:
+        logprobs = policy.score(*states_and_outputs(batch), policy.settings.temperature)
+        sampled, advantages = logprobs.new_tensor([(s.output.logprob, s.advantage) for item in batch for s in item]).T
+        return {"policy_loss": weight / tokens * policy_gradient(logprobs, sampled, advantages, max_ratio)}
+
+    return Term(losses, items, [policy.cost(*states_and_outputs([item])) for item in items])

@@ -38,16 +38,28 @@ class InputSettings(Settings):
         return self.abstain_from < 1
 
 
-class AgentSettings(Settings):
-    """The shape of the dialogue agent, and of the user simulator."""
+class ChatSettings(Settings):
+    """A model that speaks in a conversation."""
 
     model: str | None = None
-    """A Hugging Face causal or sequence-to-sequence model, in the built-in one's place: a hub name or a folder. The
-    quality modules then have an encoder of their own."""
+    """A Hugging Face causal or sequence-to-sequence model: a hub name or a folder. WeaSuL has a built-in one too."""
     lora_rank: PositiveInt | None = None
     """Train LoRA adapters of this rank on `model`'s linear layers, and not the model. The export has them merged."""
     prompt_tokens: int = Field(256, ge=16)
     """Budget for `model`'s prompt, with its chat template. The oldest turns go first."""
+    window: int = Field(20, ge=3)
+    """How many of the latest utterances a model sees."""
+    reply_tokens: int = Field(40, ge=2)
+    """Longest reply that is generated."""
+    temperature: PositiveFloat = 0.7
+    """Sampling temperature, in training and in use."""
+    user_prompt: str | None = "You are the user, talking with an assistant. Say nothing once you are done."
+    """The system message of a model that plays the user. The record's `persona` and `goal` follow it."""
+
+
+class AgentSettings(ChatSettings):
+    """The shape of WeaSuL's agent, and of its user simulator."""
+
     start_from: str | None = None
     """A BERT of this `width`, whose first layers the built-in encoder and decoder start from. Default: scratch."""
     width: PositiveInt = 256
@@ -66,12 +78,6 @@ class AgentSettings(Settings):
     """The commonest whole words and an unknown token, as in the paper. Otherwise byte-level BPE, which has none."""
     lowercase: bool = True
     """The built-in model lower-cases text."""
-    window: int = Field(20, ge=3)
-    """How many of the latest utterances a model sees."""
-    reply_tokens: int = Field(40, ge=2)
-    """Longest reply that is generated."""
-    temperature: PositiveFloat = 0.7
-    """Sampling temperature, in self-play, in the policy update and in use."""
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
@@ -90,13 +96,13 @@ class SelfPlaySettings(Settings):
     turns: PositiveInt = 5
     """Most agent turns in a dialogue."""
     candidates: PositiveInt = 7
-    """Replies sampled at each turn, of which one is spoken."""
+    """Replies sampled at each turn of the exploring conversation, of which one is spoken."""
     blocking: float = Field(0.5, ge=0, le=1)
     """Chance that a candidate is barred from each bigram of the last two utterances (Dynamic Blocking)."""
     exploration: float = Field(0.6, ge=0, le=1)
     """Chance of speaking any candidate, rather than one of the two likeliest."""
     samples: int = Field(4, ge=0)
-    """Unblocked replies also sampled at each turn, to train the policy. With 0 it trains on the spoken replies."""
+    """Conversations that the policy plays from each opening and trains on. With 0 it trains on the exploring one."""
     overlap: float = Field(0.8, gt=0, le=1)
     """A reply with more than this word overlap with its speaker's previous turn is a repeat."""
     dull_replies: tuple[str, ...] = (
@@ -114,7 +120,3 @@ class SelfPlaySettings(Settings):
         "okay",
     )
     """Replies that end a dialogue as dull, whatever their case and punctuation. So does a reply with no word."""
-
-    def plain(self) -> Self:
-        """As the agent is used and judged: one sample a turn, with no blocking."""
-        return self.model_copy(update={"candidates": 1, "blocking": 0.0, "samples": 0})

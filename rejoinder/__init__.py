@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 from rejoinder.errors import RejoinderError
 
 if TYPE_CHECKING:
+    from rejoinder.recipes.catalogue import Recipe
     from rejoinder.recipes.semidqg.trained import QueryProducer
     from rejoinder.recipes.training import train
     from rejoinder.recipes.weasul.trained import Agent
     from rejoinder.search.index import SearchIndex
 
-__all__ = ["Agent", "QueryProducer", "RejoinderError", "SearchIndex", "train"]
+__all__ = ["Agent", "QueryProducer", "Recipe", "RejoinderError", "SearchIndex", "train"]
 
 # Read as torch is imported. By default its threads spin so long that one other busy process slows them tenfold.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
@@ -22,6 +23,7 @@ os.environ.setdefault("USE_HUB_KERNELS", "NO")
 _HOMES = {
     "Agent": "recipes.weasul.trained",
     "QueryProducer": "recipes.semidqg.trained",
+    "Recipe": "recipes.catalogue",
     "SearchIndex": "search.index",
     "train": "recipes.training",
 }

@@ -1,13 +1,9 @@
 """A conversation with a model, in the terminal."""
 
 import sys
-from typing import TYPE_CHECKING
 
-from rejoinder import display
+from rejoinder import Agent, QueryProducer, display
 from rejoinder.data.formats import from_messages
-
-if TYPE_CHECKING:
-    from rejoinder import Agent, QueryProducer
 
 
 def _hear(role: str, messages: list[dict[str, str]]) -> bool:
@@ -21,18 +17,20 @@ def _hear(role: str, messages: list[dict[str, str]]) -> bool:
     return bool(line)
 
 
-def with_agent(agent: "Agent", seed: int) -> None:
+def with_agent(model: str, seed: int, precision: str) -> None:
+    agent = Agent.load(model, precision)
     print("You are the user. Ctrl-D ends.", file=sys.stderr)
     messages: list[dict[str, str]] = []
     while _hear("user", messages):
         if messages and messages[-1]["role"] == "user":
-            starter = from_messages(messages).messages
+            starter = from_messages(messages).next_turn()
             reply = next(agent.simulate([starter], seed + len(messages), turns=1))["messages"][-1]
             print(f"assistant: {display.scored(reply)}", flush=True)
             messages.append({"role": "assistant", "content": reply["content"]})
 
 
-def with_producer(producer: "QueryProducer") -> None:
+def with_producer(model: str, seed: int, precision: str) -> None:
+    producer = QueryProducer.load(model, precision)
     print("You are both sides. An empty line passes, and Ctrl-D ends.", file=sys.stderr)
     messages: list[dict[str, str]] = []
     while _hear("user", messages):

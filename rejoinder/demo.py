@@ -7,7 +7,7 @@ import rejoinder
 from rejoinder import display
 from rejoinder.actors.cluster import connect
 from rejoinder.data.reading import read_labelled
-from rejoinder.recipes.weasul.data import opening, read_conversations
+from rejoinder.recipes.weasul.data import read_conversations
 
 _QUERIES_SHOWN = 4
 
@@ -28,7 +28,7 @@ def run_demo(out: str) -> None:
     print("\nWeaSuL: a dialogue agent, trained from scratch on a few hundred dialogues")
     display.print_summary(summaries[1])
     print()
-    starter = opening(read_conversations("sample:chat_test")[0])
+    starter = read_conversations("sample:chat_test")[0].opening()
     for message in next(rejoinder.Agent.load(f"{out}/weasul").simulate([starter]))["messages"]:
         print(f"  {message['role']:>9}: {display.scored(message)}")
 

@@ -1,5 +1,6 @@
-"""Temporary folders that do not outlast a killed process for long."""
+"""The folder of the cache, and temporary folders that do not outlast a killed process for long."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +11,10 @@ from filelock import FileLock
 
 PREFIX = ".rejoinder-"
 _LOCK, _MARK = "lock", "made-by-rejoinder"
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rejoinder"
 
 
 def clear_abandoned(parent: Path) -> None:

@@ -12,6 +12,8 @@ from rejoinder.errors import RejoinderError
 
 Precision = Literal["auto", "fp32", "bf16"]
 FrozenPrecision = Literal["auto", "fp32", "bf16", "int8"]
+CODE_NAME = r"^(.+\.py:\w+|python:.+)$"
+"""How a setting names the user's code: by its file, or as an object that was given to `train`."""
 
 
 class Settings(BaseModel):

@@ -1,8 +1,11 @@
 """Python that the user wrote: which files it needs, loading it, and naming it when it fails."""
 
 import ast
+import hashlib
 import importlib.util
+import inspect
 import logging
+import re
 import sys
 import threading
 import traceback
@@ -11,10 +14,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rejoinder.data.files import File, digest
 from rejoinder.errors import RejoinderError
 
 CODE, DATA = "code", "data"
 """The folders that actors are sent: the user's files, and what their class is given."""
+OBJECTS: dict[str, Any] = {}
+"""The Python objects that were given in the place of a `file.py:name`, by the names that settings know them by."""
+MODULES: set[str] = set()
+"""The user's modules that this process holds, which workers on other machines could not import."""
+
 _SECONDS_BETWEEN_NOTICES = 60.0
 _log = logging.getLogger(__name__)
 
@@ -33,16 +42,31 @@ def with_imports(file: Path) -> list[Path]:
     return found
 
 
+def name_object(value: Any, setting: str) -> str:
+    """Keep a Python object that stands in the place of a `file.py:name`, and return the name to find it by."""
+    own = getattr(value, "__name__", None) or getattr(value, "name", None) or type(value).__name__
+    name = f"python:{own} as {setting}"
+    OBJECTS[name] = value
+    module = inspect.getmodule(getattr(value, "train", value))
+    if module and not re.search("site-packages|dist-packages", getattr(module, "__file__", None) or "site-packages"):
+        MODULES.update({module.__name__} - {"__main__"} if module.__name__.split(".")[0] != "rejoinder" else ())
+    return name
+
+
 class UserCode:
-    def __init__(self, folder: Path, kind: str, name: str) -> None:
-        """`name` is `file.py:name`, and `folder` holds `CODE` and `DATA`."""
-        self.folder, self.title = folder, f"The {kind} {name}"
+    def __init__(self, kind: str, name: str, folder: Path | None = None, given: Any = None) -> None:
+        """`name` is `file.py:name`, or that of the `given` object. A worker's `folder` holds `CODE` and `DATA`."""
+        self.title, self._given, self.data = f"The {kind} {name}", given, [*(folder / DATA).glob("*")] if folder else []
         file, _, self._name = name.rpartition(":")
-        self._file = folder / CODE / Path(file).name
+        self._file = folder / CODE / Path(file).name if folder else Path(file).expanduser().absolute()
 
     def load(self) -> Any:
         """Run the file, and return what it names."""
-        beside = {each.stem for each in self._file.parent.iterdir() if each != self._file}
+        if self._given is not None:
+            return self._given
+        beside = {
+            each.relative_to(self._file.parent).parts[0].removesuffix(".py") for each in with_imports(self._file)[1:]
+        }
         for name in [name for name in sys.modules if name.split(".")[0] in beside]:
             del sys.modules[name]  # An earlier run in this process may have imported it before it was edited.
         sys.path.insert(0, str(self._file.parent))
@@ -51,13 +75,14 @@ class UserCode:
             assert spec and spec.loader
             module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
+            MODULES.update(beside, [spec.name])
             return getattr(module, self._name)
 
     def instance(self) -> Any:
         """Return the function, or an object of the class, which is given the path of the user's data."""
         found = self.load()
         with self.blamed():
-            return found(*(self.folder / DATA).glob("*")) if isinstance(found, type) else found
+            return found(*self.data) if isinstance(found, type) else found
 
     def _where(self, frames: traceback.StackSummary) -> str:
         lines = [frame.lineno for frame in frames if frame.filename == str(self._file)]
@@ -81,3 +106,31 @@ class UserCode:
             raise RejoinderError(f"{self.title} failed{where}: {type(error).__name__}: {error}") from error
         finally:
             done.set()
+
+
+def existing(name: str) -> Path:
+    if not (path := Path(name).expanduser()).exists():
+        cause = "that is a Python object, so give it to `rejoinder.train` again" if name == "python" else "no such file"
+        raise RejoinderError(f"{name}: {cause}.")
+    return path.absolute()
+
+
+def code_digest(name: str) -> str:
+    """Hash a `file.py:name` with the files that it imports, or a Python object's source where that can be found."""
+    if name not in OBJECTS:
+        file, _, inner = name.rpartition(":")
+        return f"{digest([File(file, str(each)) for each in with_imports(existing(file))])}:{inner}"
+    with suppress(OSError, TypeError):
+        name = inspect.getsource(OBJECTS[name])
+    return hashlib.sha256(name.encode()).hexdigest()
+
+
+def gather_code(name: str, data: str | None, folder: Path) -> Path:
+    """Copy the user's files into a new folder with a link to their data, and return that folder."""
+    (folder / DATA).mkdir(parents=True)
+    for source in [] if name in OBJECTS else with_imports(file := existing(name.rpartition(":")[0])):
+        (copy := folder / CODE / source.relative_to(file.parent)).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(source.read_bytes())
+    if data:
+        (folder / DATA / (path := existing(data)).name).symlink_to(path)
+    return folder

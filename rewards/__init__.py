@@ -1,1 +1,1 @@
-"""What judges: the RA scorer, query similarity, the quality modules and the reward estimator. Torch only."""
+"""What judges episodes, and how their rewards become advantages. Nothing here imports Ray."""

@@ -1,4 +1,4 @@
-"""A judge of replies that shares nothing with training: not its encoder, its features, its data or its fitting.
+"""A judge of replies. It has its own encoder, but features and negative examples much like the reward's.
 
 A reply's score is P(it fits the conversation) × P(it is fluent), less what a human reply gains from its length.
 """
@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rejoinder.data.words import words
-from rejoinder.policies.interface import Tokens
-from rejoinder.rewards.negatives import shuffled
-from rejoinder.rewards.probes import auc
-from rejoinder.rewards.quality import probabilities
+from rejoinder.policies.engine.interface import Tokens
+from rejoinder.policies.speakers import Embed
+from rejoinder.rewards.weasul.negatives import shuffled
+from rejoinder.rewards.weasul.probes import auc
+from rejoinder.rewards.weasul.quality import probabilities
 
-Embed = Callable[[Sequence[str]], np.ndarray]
 Likelihoods = Callable[[Sequence[str]], list[tuple[Tokens, float]]]
 """Each text's tokens under a pretrained language model, and their summed log-probability."""
 

@@ -1,10 +1,10 @@
 """Settings of the rewards. They import no torch, so that a mistake in them is reported at once."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from rejoinder.settings import Settings
+from rejoinder.settings import CODE_NAME, Settings
 
 Similarity = Literal["f1", "rouge", "sbert"]
 Module = Literal["relevance", "coherence", "flow"]
@@ -54,23 +54,26 @@ class QualitySettings(Settings):
         return self
 
 
-class ReturnSettings(Settings):
-    """From the estimator's rewards to the advantages of Eq. 13."""
+class CreditSettings(Settings):
+    """How rewards become advantages."""
 
     discount: float = Field(0.9, ge=0, le=1)
-    """γ of Eq. 13 and 14."""
+    """γ: the share of a reward that reaches the turn before it. With 0, no turn is credited for a later one."""
     entropy: NonNegativeFloat = 0.0
-    """Weight of −log π in the reward. The paper's 1 swamps the estimator and ends in word salad."""
+    """Weight of −log π in the reward. The WeaSuL paper's 1 swamps the estimator and ends in word salad."""
     kl: NonNegativeFloat = 0.05
-    """Weight of the log-ratio to the supervised agent, which keeps the policy fluent. The paper has none."""
+    """Weight of the log-ratio to the policy that the stage began with, which keeps it fluent."""
+    baseline: bool = True
+    """Subtract the mean of the episodes from the same task. WeaSuL then also standardises, and makes up for endings."""
+    length_neutral: bool = False
+    """Take out of the advantages what the replies' length explains, so that they neither grow nor shrink."""
+
+
+class ReturnSettings(CreditSettings):
     score_share: float = Field(0.0, ge=0, le=1)
     """Share of the built-in reward that is the lowest module score's logit, and not f. It tells good from better."""
     specificity: NonNegativeFloat = 0.0
     """Weight of how rare a reply's tokens are in the batch. It stops the agent from settling on a few safe replies."""
-    baseline: bool = True
-    """Standardise the rewards, make up for the turns that an ending cut off, and subtract a baseline."""
-    length_neutral: bool = False
-    """Take out of the samples' advantages what their length explains, so that replies neither grow nor shrink."""
 
 
 class JudgeSettings(Settings):
@@ -91,13 +94,17 @@ class JudgeSettings(Settings):
 class CustomRewardSettings(Settings):
     """The user's own reward, in the last stage."""
 
-    function: str | None = Field(None, pattern=r"^.+\.py:\w+$")
+    function: str | None = Field(None, pattern=CODE_NAME)
     """`file.py:name`: a function of histories, candidates and fields, or a class whose objects are."""
     data: str | None = None
     """A file or a folder that reward actors are sent. The class is given its path."""
     weight: float = Field(0.5, gt=0, le=1)
     """Its share of the reward, and of what chooses the checkpoint. With 1 it replaces the built-in reward."""
 
-    def mixed(self, built_in: Any, custom: Any) -> Any:
-        """Of numbers or arrays."""
+    def beside(self, **built_in: float) -> dict[str, float]:
+        """Return the weight of each reward by name, given the built-in ones' shares among themselves."""
+        own = self.weight if self.function else 0.0
+        return {name: (1 - own) * share for name, share in built_in.items()} | {"custom": own}
+
+    def mixed(self, built_in: float, custom: float) -> float:
         return (1 - self.weight) * built_in + self.weight * custom

@@ -47,8 +47,10 @@ def by_vectors(embed: Callable[[Sequence[str]], np.ndarray]) -> PairScores:
     return cosines
 
 
-def selection_scores(pseudo: Sequence[str], predicted: Sequence[Sequence[str]], measure: PairScores) -> list[float]:
-    """SemiDQG's Eq. 2: each RA query's highest similarity to any of QP's. An empty query is like only another."""
+def similarities_by(kind: str, embed: Any, pairs: Sequence[tuple[str, Sequence[str]]]) -> list[float]:
+    """Return SemiDQG's Eq. 2: each RA query's highest similarity to any of QP's. An empty one is like only another."""
+    measure = by_vectors(embed) if kind == "sbert" else by_words(rouge if kind == "rouge" else unigram_f1)
+    pseudo, predicted = zip(*pairs, strict=True)
     scores = iter(measure([(query, other) for query, group in zip(pseudo, predicted, strict=True) for other in group]))
     best = [max([next(scores) for _ in group]) for group in predicted]
     return [score if query else float("" in group) for query, group, score in zip(pseudo, predicted, best, strict=True)]

@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -14,7 +15,9 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 import rejoinder
+from rejoinder.actors.cluster import connect
 from rejoinder.cli import app
+from rejoinder.runs.files import read_json, write_json
 from rejoinder.search.wikipedia import RETRY
 from tests import toys
 
@@ -35,6 +38,16 @@ class Toy(NamedTuple):
     @property
     def stages(self):
         return json.loads((self.run / "summary.json").read_text())["stages"]
+
+    @property
+    def last_task(self):
+        return "reinforce/qp" if self.settings["recipe"] == "semidqg" else "weak_supervision/agent"
+
+    def up_to_the_last_task(self, out):
+        """Copy the run as it stood before its last stage."""
+        shutil.copytree(self.run, out, ignore=shutil.ignore_patterns("model", self.last_task.split("/")[0]))
+        write_json(out / "summary.json", read_json(out / "summary.json") | {"finished": False})
+        return out
 
     def train(self, out, changes=None, local=True, **options):
         return rejoinder.train(self.file, changes, out=out, local=local, **options)
@@ -149,3 +162,9 @@ def s3_address(monkeypatch, tmp_path):
     fs.FileSystem.from_uri(f"s3://runs?{options}&allow_bucket_creation=true")[0].create_dir("runs")
     yield f"s3://runs/{tmp_path.name}?{options}"
     server.stop()
+
+
+@pytest.fixture
+def ray_session():
+    with connect(None):
+        yield

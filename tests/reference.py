@@ -41,14 +41,19 @@ def reference():
     lines = ["# Reference", "", "Made from the source by `python -m tests.reference`.", "", "## Commands"]
     lines += _commands(typer.main.get_command(app), "rejoinder")
     rows = {}
-    for recipe, schema in RECIPES.items():
+    for recipe, schema in ((name, each.settings) for name, each in RECIPES.items()):
         defaults = flatten(schema().model_dump(mode="json"))
         rows[recipe] = [
             _row(f"`{key}`", f"`{json.dumps(defaults[key])}`", meaning) for key, meaning in describe(schema)
         ]
     shared = [row for row in rows["semidqg"] if row in rows["weasul"] and not row.startswith("| `supervised")]
     own = {recipe: [row for row in found if row not in shared] for recipe, found in rows.items()}
-    for title, found in {"Shared": shared, "SemiDQG": own["semidqg"], "WeaSuL": own["weasul"]}.items():
+    for title, found in {
+        "Shared": shared,
+        "SemiDQG": own["semidqg"],
+        "WeaSuL": own["weasul"],
+        "Agent": own["agent"],
+    }.items():
         note = ["These defaults hold where a preset gives no other. `rejoinder settings PRESET` shows a preset's.", ""]
         lines += [
             "",

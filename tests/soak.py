@@ -24,8 +24,8 @@ from tests.processes import Watched
 
 STEPS, KILLS, VALIDATIONS = 1000, 20, 50
 RECIPES = {
-    "semidqg": (toys.semidqg_settings, "reinforce", ["ray::Sampler", "ray::QueryRewardActor"]),
-    "weasul": (toys.weasul_settings, "weak_supervision", ["ray::Simulator", "ray::DialogueRewardActor"]),
+    "semidqg": (toys.semidqg_settings, "reinforce", ["ray::Sampler", "ray::RewardActor"]),
+    "weasul": (toys.weasul_settings, "weak_supervision", ["ray::Sampler", "ray::RewardActor"]),
 }
 
 

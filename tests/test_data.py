@@ -16,7 +16,7 @@ from rejoinder.data.settings import ReadSettings
 from rejoinder.data.stats import count
 from rejoinder.data.streams import chunks_as_they_come, draw
 from rejoinder.data.words import words
-from rejoinder.recipes.weasul.data import opening, read_conversations
+from rejoinder.recipes.weasul.data import read_conversations
 
 CHAT = {
     "messages": [
@@ -48,7 +48,7 @@ def test_kilt_counts_roles_back_and_joins_rows_by_id(write):
     assert [message.role for message in first.history()] == ["assistant", "user"]
     assert (second.dialogue, second.response, second.queries) == ("a_b", "five", ("U",))
     assert count(read_dialogues(file)).items() >= {"dialogues": 1, "utterances": 5, "turns": 2, "queries": 2}.items()
-    assert [len(messages) for messages in read_conversations(file)] == [5]
+    assert [len(each.messages) for each in read_conversations(file)] == [5]
 
 
 def test_dailydialog(write):
@@ -151,9 +151,9 @@ def test_a_smaller_budget_draws_a_prefix(size, budget, seed):
 
 @given(st.lists(st.tuples(st.sampled_from(["user", "assistant"]), st.text())))
 def test_any_text_is_kept_but_for_its_spacing(pairs):
-    messages = from_messages([{"role": role, "content": text} for role, text in pairs]).messages
+    messages = (dialogue := from_messages([{"role": role, "content": text} for role, text in pairs])).messages
     assert [(m.role, m.content.split()) for m in messages] == [(role, text.split()) for role, text in pairs]
-    assert not (start := opening(messages)) or start[-1].role == "user"
+    assert not (start := dialogue.opening().history()) or start[-1].role == "user"
 
 
 def test_chunks_from_a_pipe_keep_order_and_pass_errors_on():

@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 from transformers import BartConfig, BartForConditionalGeneration
 
 from rejoinder.actors.muon import muon_step
-from rejoinder.policies import decoding, kernels
-from rejoinder.policies.batching import batches_by_length
-from rejoinder.policies.dialogue_model import DialogueModel
-from rejoinder.policies.history import History
-from rejoinder.policies.interface import Decoding
-from rejoinder.policies.language_models import load_model, token_policy
-from rejoinder.policies.layout import Layout
-from rejoinder.policies.packed_t5 import PackedT5
-from rejoinder.policies.sentences import SentenceEncoder
+from rejoinder.policies.engine import decoding, kernels
+from rejoinder.policies.engine.batching import batches_by_length
+from rejoinder.policies.engine.interface import Decoding
+from rejoinder.policies.engine.language_models import load_model, token_policy
+from rejoinder.policies.engine.layout import Layout
+from rejoinder.policies.engine.packed_t5 import PackedT5
+from rejoinder.policies.engine.sentences import SentenceEncoder
+from rejoinder.policies.engine.through_forward import ThroughForward
 from rejoinder.policies.settings import AgentSettings
-from rejoinder.policies.through_forward import ThroughForward
+from rejoinder.policies.weasul.history import History
+from rejoinder.policies.weasul.model import DialogueModel
 from tests import toys
 
 CPU = torch.device("cpu")
@@ -171,7 +171,7 @@ def test_sentence_vectors_match_sentence_transformers(tmp_path):
     from sentence_transformers import SentenceTransformer
 
     folder, texts = toys.tiny_sentence_encoder(tmp_path), ["tea", "i like jazz so well today", "", "tea", "owls " * 600]
-    encoder = SentenceEncoder(folder, CPU, "fp32")
+    encoder = SentenceEncoder(folder).eval()
     assert encoder.stack is not None
     expected = SentenceTransformer(str(folder)).encode(texts, normalize_embeddings=True)
     np.testing.assert_allclose(encoder(texts), expected, atol=1e-5)

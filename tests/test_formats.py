@@ -48,8 +48,8 @@ def test_a_search_call_labels_its_reply_and_never_enters_that_turns_history(read
     (dialogue,) = read([{"messages": messages, "site": "zoo"}], search_tools=("web",))
     first, second = dialogue.turns()
     assert (first.context, first.queries, first.extra) == ("Be brief.", ("barn owl",), {"site": "zoo"})
-    assert [(m.content, m.aside) for m in first.history()] == [("Owls?", ""), ("", "")]
-    assert (second.history()[-1].aside, second.history()[-1].extra) == ('Tyto alba {"hour": 3}', {"rating": 5})
+    assert [(m.content, m.tool_text) for m in first.history()] == [("Owls?", ""), ("", "")]
+    assert (second.history()[-1].tool_text, second.history()[-1].extra) == ('Tyto alba {"hour": 3}', {"rating": 5})
     assert not second.labelled
     with pytest.raises(RejoinderError, match=r"line 1: a call of clock has no argument 'query'"):
         read([{"messages": messages}], search_tools=("clock",))
@@ -197,6 +197,7 @@ def test_personachat(read):
     text = "1 your persona: i row.\n2 partner's persona: i ski.\n3 __SILENCE__\thi\n4 yo\tboats\t\ta|b\n1 so\twell\n"
     first, second = read(text)
     assert (first.context, second.context, len(second.messages)) == ("i row.", "", 2)
+    assert (first.extra, second.extra) == ({"persona": "i ski."}, None)
     assert brief(first) == [("a", "hi", None), ("u", "yo", None), ("a", "boats", None)]
 
 

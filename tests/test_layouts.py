@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rejoinder import RejoinderError
 from rejoinder.data.reading import read_dialogues
 from rejoinder.data.settings import Columns, ReadSettings
-from rejoinder.policies.history import AGENT, Corpus
+from rejoinder.policies.weasul.history import AGENT, Corpus
 from rejoinder.recipes.weasul.data import read_conversations
 
 ASKED, ANSWERED = {"role": "user", "content": "Is it far?"}, {"role": "assistant", "content": "Two miles."}
@@ -79,9 +79,9 @@ def test_a_rejected_reply_is_only_history(write):
         [{"messages": [ASKED, rude | {"weight": 0}, ASKED, ANSWERED]}, {"messages": [ASKED, rude], "label": False}]
     )
     assert turns(file) == [("Two miles.", ())]
-    (messages,) = read_conversations(file)
+    (dialogue,) = read_conversations(file)
     vectors = {"vectors": pa.array([0.0] * 4).to_numpy()[:, None], "garbled": None}
-    (example,) = Corpus.of([messages], **vectors).examples([0], [AGENT], window=9)
+    (example,) = Corpus.of([dialogue], **vectors).examples([0], [AGENT], window=9)
     assert (example.text, len(example.history.speakers)) == ("Two miles.", 3)
 
 
@@ -151,6 +151,6 @@ def test_a_saved_dataset(tmp_path, writer):
 
 
 def test_a_very_long_dialogue_is_learned_in_pieces_that_teach_no_false_ending(write):
-    pieces = read_conversations(write([{"messages": [ASKED, ANSWERED] * 2500}]))
+    pieces = [each.messages for each in read_conversations(write([{"messages": [ASKED, ANSWERED] * 2500}]))]
     assert sum(map(len, pieces)) == 5000 and max(map(len, pieces)) <= 104
     assert [piece[-1].role for piece in pieces] == ["user"] * (len(pieces) - 1) + ["assistant"]

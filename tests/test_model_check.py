@@ -9,8 +9,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.integrations import hub_kernels
 
 from rejoinder import RejoinderError
-from rejoinder.policies.language_models import load_tokenizer
-from rejoinder.policies.model_check import check_model
+from rejoinder.policies.engine.language_models import load_tokenizer
+from rejoinder.policies.engine.model_check import check_model
 from rejoinder.recipes.pretrained import gather_language_model
 from tests import toys
 

@@ -12,19 +12,20 @@ from safetensors.numpy import load_file
 from transformers import BertConfig, BertForMaskedLM, BertTokenizer
 
 import rejoinder
-from rejoinder.policies.chat_model import ChatInput, ChatModel
-from rejoinder.policies.decoding import Bans
-from rejoinder.policies.history import AGENT, USER, History
-from rejoinder.policies.interface import Decoding
+from rejoinder.policies.chat.model import ChatModel
+from rejoinder.policies.chat.template import ChatInput, as_the_user_sees
+from rejoinder.policies.engine.decoding import Bans
+from rejoinder.policies.engine.interface import Decoding
+from rejoinder.policies.engine.through_forward import longest_forms
 from rejoinder.policies.settings import AgentSettings
-from rejoinder.policies.through_forward import longest_forms
 from rejoinder.recipes.weasul.data import read_conversations
 from tests import toys
 
 
-def history(*texts, next_speaker=AGENT, context="", speakers=None):
-    speakers = np.array(speakers or [at % 2 for at in range(len(texts))], int)
-    return History(np.zeros((len(texts), 1)), speakers, next_speaker, texts, context)
+def history(*texts, context="", speakers=None):
+    roles = [("user", "assistant")[speaker % 2] for speaker in speakers or range(len(texts))]
+    said = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    return [{"role": "system", "content": context}] * bool(context) + said
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +37,10 @@ def chat(tmp_path_factory):
     ("given_history", "expected"),
     [
         (history("tea", "so", "jazz"), "user tea, assistant so, user jazz"),
-        (history("tea", "so", next_speaker=USER, context="rome"), "user, assistant tea, user so"),
-        (history("tea", "so", speakers=[0, 0]), "user tea so"),
+        (as_the_user_sees(history("tea", "so", context="rome"), {}, None), "user, assistant tea, user so"),
+        (history("tea", "so", speakers=[0, 0]), "user tea, user so"),
         (history("tea", context="rome"), "<unk> rome, user tea"),
-        (history("owls " * 9, "so", "jazz"), "user, assistant so, user jazz"),
+        (history("owls " * 9, "so", "jazz"), "user jazz"),
         (history("owls " * 40 + "tea"), "user" + " owls" * 14 + " tea"),
         (history(), "user"),
     ],
@@ -63,10 +64,9 @@ def test_each_sequence_begins_its_longest_form(sequences):
 
 def test_shared_rows_and_caches_score_as_the_plain_model_does(chat):
     model = ChatModel(chat, AgentSettings(model="chat", prompt_tokens=32, reply_tokens=5)).eval()
-    states = [history("tea"), history("tea", "so well", "jazz"), history("i like rome")]
+    states = [*map(model.input.prompt, [history("tea"), history("tea", "so well", "jazz"), history("i like rome")])]
 
-    def plain(state, tokens):
-        prompt = model.input.prompt(state)
+    def plain(prompt, tokens):
         logprobs = model.model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 :].log_softmax(1)
         return logprobs[range(len(tokens)), tokens].sum().item()
 
@@ -98,6 +98,11 @@ def test_a_language_model_trains_as_the_agent_and_exports_as_a_plain_one(weasul,
     found = rejoinder.Agent.load(tmp_path / "run").evaluate(read_conversations(weasul.settings["data.test"]))
     assert found["perplexity"] == pytest.approx(stages["weak_supervision"]["test"]["perplexity"], rel=1e-3)
     assert str(tmp_path.parent) not in (tmp_path / "run/model/rejoinder.json").read_text()
+    if kind == "chat":
+        agent, asked = rejoinder.Agent.load(tmp_path / "run"), history("tea")
+        call = {"role": "assistant", "tool_calls": [{"name": "now"}]}
+        told = [[*asked, call, {"role": "tool", "content": f"{topic} " * 6}] for topic in toys.TOPICS]
+        assert len({tuple(agent.replies([each] * 16)) for each in told}) > 1  # It reads the tool's result.
     names = {"FOLDER": tmp_path / "run/model/agent"}
     exec(re.search(r"```python\n(.*?)```", (names["FOLDER"] / "README.md").read_text(), re.DOTALL)[1], names)
     prompt = ChatInput(names["FOLDER"], 48).prompt(history("tell me about owls"))

@@ -9,8 +9,8 @@ from transformers import AutoTokenizer, BertTokenizer
 
 import rejoinder
 from rejoinder.data.reading import read_labelled
-from rejoinder.policies.interface import Decoding
-from rejoinder.policies.query_producer import QueryProducer
+from rejoinder.policies.engine.interface import Decoding
+from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.policies.settings import InputSettings
 from rejoinder.runs.files import read_json, write_json
 from tests import toys

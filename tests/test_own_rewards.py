@@ -18,7 +18,10 @@ TURN = Turn(0, 1, "Be brief.", (Message("user", "Tea?"), Message("assistant", "Y
 def reward_of(folder, code):
     (folder / CODE).mkdir()
     (folder / CODE / "mine.py").write_text(code)
-    return CustomReward(UserCode(folder, "reward", "mine.py:reward"))
+    reward = CustomReward(UserCode("reward", "mine.py:reward", folder))
+    return lambda turns, texts: reward(
+        [toys.one_step(t, *toys.spoken(*each)) for t, each in zip(turns, texts, strict=True)]
+    )
 
 
 def test_a_reward_gets_an_entry_for_each_candidate(tmp_path):
@@ -28,7 +31,7 @@ def reward(histories, candidates, fields):
     assert fields == [{"a": 1, "b": 2, "response": "Yes."}] * 3
     return map(len, candidates)
 """
-    assert reward_of(tmp_path, code)([TURN, TURN], [["a", "bb"], ["ccc"]]) == [[1, 2], [3]]
+    assert reward_of(tmp_path, code)([TURN, TURN], [["a", "bb"], ["ccc"]]) == [[1], [2], [3]]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from transformers import T5Tokenizer
 
 from rejoinder.data.records import Message, Turn
-from rejoinder.policies.query_input import QueryInput
+from rejoinder.policies.engine.vocabulary import Vocabulary
+from rejoinder.policies.query.input import QueryInput
 from rejoinder.policies.settings import InputSettings
-from rejoinder.policies.vocabulary import Vocabulary
 from tests import toys
 
 TOKENIZER = toys.word_tokenizer(toys.WORDS, "$A </s>")

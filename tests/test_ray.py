@@ -49,7 +49,7 @@ def train_disturbed(toy, out, changes, disturb, address=None):
 def test_three_samplers_and_killed_actors_give_the_local_result(toy, tmp_path, caplog):
     def kill(runtime, validation):
         if validation <= 2:
-            for actor in runtime._pools[validation - 1].actors.values():
+            for actor in runtime.pools[validation - 1].actors.values():
                 ray.kill(actor)
 
     summary = train_disturbed(toy, tmp_path / "run", {"resources.samplers": 3}, kill)
@@ -123,7 +123,7 @@ def test_a_lost_node_and_a_lost_learner_change_nothing(toy, tmp_path, caplog, mo
             cluster.remove_node(node)
             cluster.add_node(wait=False, **spot)
         if validation == 3 and validation not in done:
-            ray.kill(runtime.learners._group._workers[0])
+            ray.kill(runtime.learners.actors[0])
         done.add(validation)
 
     try:
@@ -160,7 +160,7 @@ def test_a_pool_replaces_a_hung_actor_and_gives_up_on_a_bug(tmp_path):
         def ready(self):
             pass
 
-        def call(self, method, *arguments):
+        def call(self, method, _, *arguments):
             return method(*arguments)
 
     def hang_once(mark):
@@ -190,7 +190,7 @@ def test_an_actor_that_is_killed_for_memory_is_replaced_and_the_cause_is_named(m
         def ready(self):
             pass
 
-        def call(self, method):
+        def call(self, method, _):
             return method()
 
     get, fates = RayPool._get, [False, True, False, False]

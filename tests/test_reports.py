@@ -26,8 +26,13 @@ class Page(HTMLParser):
 
 def test_a_run_ends_with_a_self_contained_report(toy):
     page = Page(toy.run / "report.html")
-    own = ("Pseudo labels", "α = 0", "Candidates") if toy.settings["recipe"] == "semidqg" else ("Categories", "Ending:")
+    own = (
+        ("Pseudo labels", "α = 0", "ra_reward")
+        if toy.settings["recipe"] == "semidqg"
+        else ("low_share", "estimator_reward", "ending")
+    )
     assert all(part in page.text for part in ("Stages", "Learning curves", "Where the time went", *own))
+    assert all(f"train {name}" in page.text for name in ("reward", "advantage", "kl", "entropy", "no_signal"))
     assert f"{list(toy.stages.values())[-1]['test']['f1' if 'α = 0' in own else 'reward']:.4g}" in page.text
     assert page.tags.count("svg") > 3 and not page.attributes & {"src", "href"}
 

@@ -4,9 +4,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from rejoinder import RejoinderError, SearchIndex
-from rejoinder.actors.query_workers import Sampled
 from rejoinder.data.records import Message, Turn
-from rejoinder.policies.interface import Candidate
 from rejoinder.recipes.semidqg.evaluation import recall
 from rejoinder.search.recall import open_search
 from rejoinder.search.settings import SearchSettings
@@ -26,7 +24,7 @@ def test_the_index_finds_pages_by_their_words_and_nothing_for_others(write):
 
 def test_recall_at_3_takes_the_first_query_and_two_others():
     turns = [Turn(0, 0, "", (Message("assistant", "", titles),)) for titles in (("A",), ("c",), ("d",), ())]
-    beams = Sampled((), False, [Candidate((1,), 0, False, text) for text in "bacd"])
+    beams = toys.one_step(turns[0], *toys.spoken(*"bacd"))
     assert recall(lambda query: [query], turns, "aaaa", [beams] * 4).metrics == pytest.approx(
         {"recall1": 100 / 3, "recall3": 200 / 3}
     )

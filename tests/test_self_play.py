@@ -6,15 +6,14 @@ import pytest
 import torch
 
 import rejoinder
-from rejoinder.policies.blocking import DynamicBlocking
-from rejoinder.policies.decoding import Bans
-from rejoinder.policies.dialogue_model import DialogueModel
-from rejoinder.policies.endings import StopRules
-from rejoinder.policies.history import History
-from rejoinder.policies.interface import Candidate, Decoding
-from rejoinder.policies.self_play import candidates_needed, choose_reply
+from rejoinder.environments.endings import StopRules
+from rejoinder.policies.engine.decoding import Bans
+from rejoinder.policies.engine.interface import Candidate, Decoding
 from rejoinder.policies.settings import AgentSettings, SelfPlaySettings
-from rejoinder.recipes.weasul.data import opening, read_conversations
+from rejoinder.policies.weasul.blocking import DynamicBlocking, candidates_needed, choose_reply
+from rejoinder.policies.weasul.history import History
+from rejoinder.policies.weasul.model import DialogueModel
+from rejoinder.recipes.weasul.data import read_conversations
 from tests import toys
 
 
@@ -63,7 +62,7 @@ def test_stop_rules(reply, previous, fault):
 
 
 def test_conversations_alternate_and_end_for_their_stated_cause(weasul):
-    starters = [opening(messages) for messages in read_conversations(weasul.settings["data.valid"])]
+    starters = [each.opening() for each in read_conversations(weasul.settings["data.valid"])]
     agent, rules = rejoinder.Agent.load(weasul.run), StopRules(SelfPlaySettings())
     conversations = list(agent.simulate(starters))
     assert conversations == list(agent.simulate(starters)) != list(agent.simulate(starters, seed=1))

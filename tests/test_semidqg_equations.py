@@ -2,16 +2,16 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 
-from rejoinder.actors.query_workers import Sampled
-from rejoinder.actors.update import accumulate
 from rejoinder.data.records import Message, Turn
-from rejoinder.policies.interface import Candidate
-from rejoinder.policies.losses import reinforce_weights
-from rejoinder.policies.query_producer import QueryProducer
+from rejoinder.policies.engine.interface import Candidate
+from rejoinder.policies.episodes import outputs_of
+from rejoinder.policies.losses import Batch, accumulate, reinforce_weights
+from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.policies.settings import InputSettings
 from rejoinder.recipes.semidqg import objectives
 from rejoinder.recipes.semidqg.evaluation import measure
@@ -19,7 +19,7 @@ from rejoinder.recipes.semidqg.ranking import compare_orders
 from rejoinder.recipes.semidqg.settings import ReinforceSettings
 from rejoinder.rewards import similarity
 from rejoinder.rewards.base_forms import base_form
-from rejoinder.rewards.ra_scorer import RaScorer, rank_rewards
+from rejoinder.rewards.ra import RaScorer, rank_rewards
 from rejoinder.rewards.settings import QueryRewardSettings
 from tests import toys
 
@@ -53,14 +53,14 @@ def loss_of(updates, producer, max_tokens=1000, **share):
 def test_eq_1_is_cross_entropy_for_each_token(producer, with_response):
     sources = [f"context: user: {t.messages[0].content}" + f" response: {t.response}" * with_response for t in TURNS]
     expected = -(logprob(sources[0], "tea") + logprob(sources[1], "jazz snow rome")) / (2 + 4)
-    updates = objectives.supervised(TURNS, with_response, 0.0, {"producer": producer})
+    updates = objectives.supervised(with_response, 0.0, Batch(TURNS), {"producer": producer})
     assert loss_of(updates, producer) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_gradient_is_the_same_however_the_batch_is_cut(producer):
     def gradient(max_tokens, **share):
         loss_of(
-            objectives.supervised(TURNS * 2 + TURNS[:1], False, 0.0, {"producer": producer}),
+            objectives.supervised(False, 0.0, Batch(TURNS * 2 + TURNS[:1]), {"producer": producer}),
             producer,
             max_tokens,
             **share,
@@ -73,10 +73,8 @@ def test_the_gradient_is_the_same_however_the_batch_is_cut(producer):
 
 
 def test_eq_2_takes_the_best_of_qps_queries():
-    f1 = similarity.by_words(similarity.unigram_f1)
-    scores = similarity.selection_scores(
-        ["Ireland", "javelin throw", ""], [["atlantic", "ireland"], ["a b throw"], ["x"]], f1
-    )
+    pairs = [("Ireland", ["atlantic", "ireland"]), ("javelin throw", ["a b throw"]), ("", ["x"])]
+    scores = similarity.similarities_by("f1", None, pairs)
     assert scores == pytest.approx([1, 2 * (1 / 2 * 1 / 3) / (1 / 2 + 1 / 3), 0])
 
 
@@ -95,7 +93,7 @@ def test_eq_3_to_5(producer):
     means = [sums[0] / 2, sums[1] / 3, sums[2] / 3]
 
     def rewards(**settings):
-        return RaScorer(producer, QueryRewardSettings(**settings))(TURNS[:1], [candidates])[0]
+        return RaScorer(producer, QueryRewardSettings(**settings))([toys.one_step(TURNS[0], *candidates)])
 
     assert rewards(kind="probability") == pytest.approx(means, abs=1e-4)
     assert rewards(kind="rank") == pytest.approx([1 / (1 + sorted(means, reverse=True).index(mean)) for mean in means])
@@ -108,7 +106,9 @@ def test_eq_3_to_5(producer):
     later = (*TURNS[0].messages, Message("user", "snow"), Message("assistant", "tea and jazz"))
     scorer = RaScorer(producer, QueryRewardSettings(kind="probability", score="sum", dialogue_bonus=4))
     with_bonus = [sums[0] + 4, sums[1] + 1, sums[2] + 2]
-    assert scorer([TURNS[0]._replace(messages=later)], [candidates])[0] == pytest.approx(with_bonus, abs=1e-4)
+    assert scorer([toys.one_step(TURNS[0]._replace(messages=later), *candidates)]) == pytest.approx(
+        with_bonus, abs=1e-4
+    )
     assert rank_rewards([-3, -1, -2, -4], power=0.5) == pytest.approx([3**-0.5, 1, 2**-0.5, 0.5])
     assert Candidate((7, 8, 1), -6.0, False).mean_logprob == -2
 
@@ -119,10 +119,14 @@ def test_base_forms_join_the_candidates_and_take_the_best_score_of_their_forms(p
     settings = QueryRewardSettings(kind="probability")
     own = [Candidate(producer.input.target(query), 0.0, False, query) for query in ("owls", "tea")]
     scorer = RaScorer(producer, settings, base_forms=True)
-    (group,) = scorer.with_proposals([said], [own], 0)
-    assert [(each.text, each.proposed) for each in group] == [("owls", False), ("tea", False), ("owl", True)]
-    owls, tea, owl = RaScorer(producer, settings)([said], [group])[0]
-    assert scorer([said], [group])[0] == pytest.approx([min(owls, tea, owl) - 1, tea, max(owls, owl)])
+    scorer.propose(0, [group := toys.one_step(said, *own)])
+    assert [(each.text, each.proposed) for each in outputs_of(group)] == [
+        ("owls", False),
+        ("tea", False),
+        ("owl", True),
+    ]
+    owls, tea, owl = RaScorer(producer, settings)([group])
+    assert scorer([group]) == pytest.approx([min(owls, tea, owl) - 1, tea, max(owls, owl)])
 
 
 @pytest.mark.parametrize(
@@ -141,35 +145,47 @@ def test_eq_6_weights(uniform, expected):
 def test_eq_6_loss(producer, divide):
     good, bad = (producer.input.target(query) for query in ("tea", "jazz snow"))
     candidates = [Candidate(good, -2.0, False), Candidate(bad, -3.0, False)]
-    sampled = [Sampled(producer.input.sources(TURNS)[0].tokens, False, candidates, [1.0, 0.5])]
+    group = toys.one_step(
+        TURNS[0], *candidates, state=producer.input.sources(TURNS)[0].tokens, advantages=[0.25, -0.25]
+    )
     settings = ReinforceSettings(update="expectation", divide_by_length=divide)
     a, b = logprob("context: user: i like tea", "tea"), logprob("context: user: i like tea", "jazz snow")
     expected = -0.5 * 0.25 * (a / 2 - b / 3 if divide else a - b)
-    updates = objectives.reinforce(sampled, settings, 0, {"producer": producer})
+    updates = objectives.reinforce(settings, Batch([], [group]), {"producer": producer})
     assert loss_of(updates, producer) == pytest.approx(expected, abs=1e-4)
 
 
 def test_ras_own_query_joins_once_and_is_weighed_by_the_learner(producer):
     scorer, tea = RaScorer(producer, QueryRewardSettings()), Candidate(producer.input.target("tea"), -1.0, False, "tea")
-    (joined,) = scorer.with_proposals(TURNS[:1], [[tea]], 1)
-    assert [each.proposed for each in joined] == [False, True]
-    assert scorer.with_proposals(TURNS[:1], [joined], 1) == [joined]
+    joined = toys.one_step(TURNS[0], tea)
+    for _ in range(2):
+        scorer.propose(1, [joined])
+        assert [each.proposed for each in outputs_of(joined)] == [False, True]
+
     proposed = Candidate(producer.input.target("jazz snow"), 0.0, False, proposed=True)
-    sampled = [Sampled(producer.input.sources(TURNS)[0].tokens, False, [tea, proposed], [0.5, 1.0])]
+    group = toys.one_step(
+        TURNS[0], tea, proposed, state=producer.input.sources(TURNS)[0].tokens, advantages=[-0.25, 0.25]
+    )
     a, b = logprob("context: user: i like tea", "tea") / 2, logprob("context: user: i like tea", "jazz snow") / 3
     share = 1 / (1 + math.exp(b - a))
-    updates = objectives.reinforce(sampled, ReinforceSettings(update="expectation"), 0, {"producer": producer})
+    updates = objectives.reinforce(ReinforceSettings(update="expectation"), Batch([], [group]), {"producer": producer})
     assert loss_of(updates, producer) == pytest.approx(-0.5 * share * (1 - share) * (b - a), abs=1e-4)
 
 
 def test_table_6_for_one_turn():
     texts = ["owls", "jazz snow rome", "jazz"]
     candidates = [Candidate((7, 1), -1.0 - at, False, text) for at, text in enumerate(texts)]
-    found = compare_orders(TURNS[1], Sampled((), False, candidates, [0.3, 0.5, 1]))
+
+    def rewarded(turn):
+        return [
+            replace(each, reward=r) for each, r in zip(toys.one_step(turn, *candidates), [0.3, 0.5, 1], strict=True)
+        ]
+
+    found = compare_orders(rewarded(TURNS[1]))
     assert found == pytest.approx(
         {"qp_pearson": -0.5, "qp_f1": 0, "ra_pearson": 0.5, "ra_f1": 50, "gold_pearson": 1, "gold_f1": 100}
     )
-    assert compare_orders(TURNS[0], Sampled((), False, candidates, [0.3, 0.5, 1]))["ra_pearson"] is None
+    assert compare_orders(rewarded(TURNS[0]))["ra_pearson"] is None
 
 
 def test_abstaining_is_measured():

@@ -31,7 +31,7 @@ def test_the_margin_sweep_is_the_papers_grid():
     assert values == [hundredths / 100 for hundredths in range(40, 71, 2)]
 
 
-@pytest.mark.parametrize("schema", RECIPES.values())
+@pytest.mark.parametrize("schema", [recipe.settings for recipe in RECIPES.values()])
 def test_every_setting_is_documented(schema):
     assert [key for key, meaning in describe(schema) if not meaning] == []
 

@@ -13,7 +13,7 @@ import torch
 from pyarrow import fs
 
 from rejoinder import RejoinderError
-from rejoinder.policies.query_producer import QueryProducer
+from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.runs import files, fit
 from rejoinder.runs.cache import Cache
 from rejoinder.runs.folder import locked

@@ -17,8 +17,13 @@ from rejoinder.runs.files import read_json
 from tests import toys
 
 
-def test_local_starts_no_ray(toy):
-    assert not ray.is_initialized()
+def test_local_starts_no_ray(toy, tmp_path, monkeypatch):
+    """A run that did start Ray would have stopped it again by its end, so the start itself is watched for."""
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started."))
+    toy.train(run := toy.up_to_the_last_task(tmp_path / "run"))
+    assert not ray.is_initialized() and toys.same_run(run, toy.run)
+    with pytest.raises(pytest.fail.Exception, match="Ray was started"):
+        toy.train(tmp_path / "other", local=False)
 
 
 def test_stages_1_and_2_learn(semidqg):
@@ -67,7 +72,7 @@ def test_an_agent_past_the_perplexity_tolerance_is_drawn_back(weasul, tmp_path):
 
 @pytest.mark.parametrize("label", ["owl", "owls"])
 def test_base_forms_are_taught_only_where_validation_wants_them(semidqg, tmp_path, monkeypatch, label):
-    monkeypatch.setattr("rejoinder.recipes.semidqg.steps.check_tokenizer", lambda *_: None)  # The toy lacks "owl".
+    monkeypatch.setattr("rejoinder.recipes.semidqg.stages.check_tokenizer", lambda *_: None)  # The toy lacks "owl".
     reply = {"role": "assistant", "content": "owls is great owl", "query": label}
     file = toys.write_chat(tmp_path / "a.jsonl", [[{"role": "user", "content": "i like hoots"}, reply]] * 4)
     changes = {"data": {"valid": file, "unlabeled": file}, "try_base_forms": True, "supervised.validations": 1}
@@ -112,12 +117,15 @@ def test_weasul_learns_in_both_stages(weasul, tmp_path):
 def test_the_papers_forms_and_pretraining_run(weasul, tmp_path):
     literal = {"weak_supervision.returns": {"entropy": 1, "kl": 0, "baseline": False}, "self_play.samples": 0}
     literal |= {"quality": {"calibrate": False, "copy_negatives": False}, "weak_supervision.select": "perplexity"}
+    literal |= {"weak_supervision": {"estimator_log_z": False, "estimator_penalty": 0, "user_ewc": 0.4}}
     literal |= {"weak_supervision.actions": "sentence", "weak_supervision.corrupted_pairs": False}
     literal |= {"user.from_agent": False, "supervised.both_speakers": False, "weak_supervision.max_steps": 6}
     literal |= {"data.pretrain": weasul.settings["data.train"], "pretrain": {"epochs": 5, "learning_rate": 1e-2}}
     stages = weasul.train(tmp_path / "run", literal | {"supervised.max_steps": 1})["stages"]
     assert stages["supervised"]["valid"]["perplexity"] < 20  # One step from scratch would leave it in the hundreds.
     assert (tmp_path / "run/stages/supervised/pretrain_user/result.json").exists()
+    history = read_json(tmp_path / "run/stages/weak_supervision/agent/result.json")["result"]["history"]
+    assert history[-1]["train"]["user_ewc"] > 0
 
 
 def test_an_exported_agent_measures_as_its_run_did(weasul):

@@ -7,30 +7,34 @@ import pytest
 import torch
 from torch import tensor
 
-from rejoinder.actors.update import accumulate
-from rejoinder.data.records import Message
-from rejoinder.policies.dialogue_model import DialogueModel
-from rejoinder.policies.ewc import Ewc
-from rejoinder.policies.history import Corpus, History
-from rejoinder.policies.losses import policy_gradient
-from rejoinder.policies.self_play import AgentTurn, Conversation, Reply
+from rejoinder.data.records import Dialogue, Message, Turn
+from rejoinder.policies.engine.interface import Candidate
+from rejoinder.policies.episodes import Episode, Step, episodes_of, steps_of
+from rejoinder.policies.losses import Batch, accumulate, policy_gradient
 from rejoinder.policies.settings import AgentSettings
-from rejoinder.recipes.catalogue import load_settings
+from rejoinder.policies.weasul.ewc import Ewc
+from rejoinder.policies.weasul.history import Corpus, History
+from rejoinder.policies.weasul.model import DialogueModel
+from rejoinder.recipes.catalogue import PRESETS, load_settings
 from rejoinder.recipes.weasul import objectives
 from rejoinder.recipes.weasul.metrics import bleu4, distinct
-from rejoinder.rewards import quality
-from rejoinder.rewards.estimator import HIGH, LOW, VERY_HIGH, Estimator, Transitions, categorise, estimator_loss
-from rejoinder.rewards.grading import Grader, Rollouts
-from rejoinder.rewards.negatives import contrasts, shuffled
-from rejoinder.rewards.probes import probe_metrics
-from rejoinder.rewards.returns import advantages, built_in_rewards
-from rejoinder.rewards.settings import QualitySettings, ReturnSettings
+from rejoinder.rewards.scoring import Scoring
+from rejoinder.rewards.settings import CustomRewardSettings, QualitySettings, ReturnSettings
+from rejoinder.rewards.weasul import quality
+from rejoinder.rewards.weasul.estimator import HIGH, LOW, VERY_HIGH, Estimator, Transitions, categorise, estimator_loss
+from rejoinder.rewards.weasul.grading import Grader, transitions_of
+from rejoinder.rewards.weasul.negatives import contrasts, shuffled
+from rejoinder.rewards.weasul.probes import probe_metrics
+from rejoinder.rewards.weasul.returns import weasul_credit
 from tests import toys
 
 RNG = np.random.default_rng(0)
 VECTORS = torch.nn.functional.normalize(tensor(RNG.normal(size=(9, 8)), dtype=torch.float32)).numpy()
 CORPUS = Corpus.of(
-    [[Message(("user", "assistant")[at % 2], f"w{5 + at}") for at in part] for part in (range(4), range(4, 9))],
+    [
+        Dialogue(0, "", tuple(Message(("user", "assistant")[at % 2], f"w{5 + at}") for at in part))
+        for part in (range(4), range(4, 9))
+    ],
     vectors=VECTORS,
     garbled=-VECTORS[[6, 8]],
     garbled_from=np.array([6, 8]),
@@ -44,6 +48,14 @@ def logit(p):
 
 def stretch(count):
     return History(VECTORS[:count], np.arange(count) % 2, count % 2)
+
+
+def graded(grader, turns):
+    """The transitions of a conversation in which the utterance "k" has the k-th vector."""
+    said = [{"role": ("user", "assistant")[at % 2], "content": str(at)} for at in range(2 * turns)]
+    groups = [[Episode(Turn(0, 0, "", ()), said, [Step(None, position=at) for at in range(1, 2 * turns, 2)])]]
+    grader.reward(lambda texts: VECTORS[[int(text) for text in texts]], groups)
+    return transitions_of(groups)
 
 
 @pytest.fixture
@@ -78,7 +90,7 @@ def test_the_modules_read_the_right_slots(agent):
 
 def test_eq_5_to_7_joint_loss(agent):
     settings = load_settings("weasul-cpu", {"quality.weight": 0.3, "agent.window": 5})
-    terms = objectives._joint(agent, CORPUS, [0], settings, seed=0)
+    terms = [term(agent, CORPUS, Batch([0]), settings) for term in (objectives._reply_term, objectives._modules_term)]
     losses = accumulate(agent, terms, 1000, "fp32", 0)
     replies = sum(agent.policy.score([stretch(at)], [[(5 + at, 1)]]).item() for at in range(4))
     assert losses["reply_loss"].item() == pytest.approx(-replies / 8, abs=1e-5)
@@ -119,9 +131,8 @@ def test_probe_metrics():
 
 def test_a_module_that_is_left_out_grades_nothing(agent):
     agent.calibration[:] = tensor([[0, 0, 0], [-9, 9, 9]])
-    played = [Conversation([], stretch(2), [AgentTurn(1, stretch(1), [Reply("", (1,), 0, VECTORS[1], None)])])]
     graders = (Grader(agent, QualitySettings(), heeded) for heeded in (quality.MODULES, ["coherence", "flow"]))
-    assert [grader.simulated(played).categories.item() for grader in graders] == [LOW, VERY_HIGH]
+    assert [graded(grader, 1).categories.item() for grader in graders] == [LOW, VERY_HIGH]
 
 
 def test_calibration_recovers_the_log_odds():
@@ -145,6 +156,7 @@ def test_eq_8_to_10_estimator_loss():
     assert estimator_loss(rewards + 100, categories, 0).item() == pytest.approx(
         estimator_loss(rewards, categories, 0).item(), abs=1e-4
     )
+    assert estimator_loss(rewards, categories, 0, log_z=False).item() == pytest.approx(-(2 + 0.5 * 1 + 2))  # Eq. 10.
     # Without High, the weights sum to zero and log Z drops out.
     assert estimator_loss(rewards[[0, 2]], categories[[0, 2]], 0).item() == pytest.approx(-3)
 
@@ -170,73 +182,67 @@ def test_eq_14_shaping():
     assert shaped - plain == pytest.approx(0.9 * math.tanh(0.3) - math.tanh(0.5), abs=1e-5)
 
 
-def rollouts(conversations, categories=None):
-    """Each reply is (f, log π, log π_ref, fault)."""
-    played = [
-        Conversation(
-            [],
-            stretch(1),
-            [AgentTurn(0, stretch(1), [Reply("", (1,), r[1], VECTORS[0], r[3]) for r in turn]) for turn in turns],
-        )
-        for turns in conversations
-    ]
-    flat = np.array([reply[:3] for turns in conversations for turn in turns for reply in turn], float)
-    return Rollouts(
-        played, Transitions(*[None] * 4, np.array(categories or [HIGH] * len(flat))), flat[:, 0], flat[:, 2]
+def reply(f, logprob=0.0, reference=0.0, fault=None, category="high", tokens=(1,)):
+    return Step(
+        Candidate(tokens, logprob, False), reference=reference, reward=f, notes={"fault": fault, "category": category}
     )
 
 
+def advantages(groups, max_turns, **settings):
+    """A group is a list of conversations, each of which is a list of replies. Its first conversation explores."""
+    played = [[Episode(None, steps=steps, exploring=at == 0) for at, steps in enumerate(group)] for group in groups]
+    weasul_credit(ReturnSettings(**settings), max_turns, played)
+    return [step.advantage for step in steps_of(episodes_of(played))]
+
+
 def test_eq_13_as_the_paper_has_it():
-    batch = rollouts([[[(1, -2, 0, None)], [(3, -4, 0, None)]], [[(5, -1, 0, "dull")]]])
-    settings = ReturnSettings(discount=0.5, entropy=1, kl=0, baseline=False)
-    assert advantages(batch, 5, settings).ravel().tolist() == [3 + 0.5 * 7, 7, 6]
+    groups = [[[reply(1, -2), reply(3, -4)]], [[reply(5, -1, fault="dull")]]]
+    assert advantages(groups, 5, discount=0.5, entropy=1, kl=0, baseline=False) == [3 + 0.5 * 7, 7, 6]
 
 
 def test_the_kl_anchor():
-    settings = ReturnSettings(kl=0.1, baseline=False)
-    assert advantages(rollouts([[[(1, -2, -7, None)]]]), 1, settings).item() == pytest.approx(1 - 0.5)
+    assert advantages([[[reply(1, -2, -7)]]], 1, kl=0.1, baseline=False) == pytest.approx([1 - 0.5])
 
 
 def test_ending_early_pays_only_by_its_cause():
     """The rewards are already standard: ±1. Low's mean is −1 and the batch's is 0."""
-    batch = rollouts(
-        [[[(1, 0, 0, None)]], [[(-1, 0, 0, "dull")]], [[(1, 0, 0, None)], [(-1, 0, 0, None)]]], [HIGH, LOW, HIGH, LOW]
-    )
+    groups = [[[reply(1)]], [[reply(-1, fault="dull", category="low")]], [[reply(1), reply(-1, category="low")]]]
     first_turns = np.array([1 + 0, -1 - 0.5 - 0.25, 1 - 0.5 + 0])
-    expected = [*(first_turns - first_turns.mean()), 0]
-    assert advantages(batch, 3, ReturnSettings(discount=0.5)).ravel() == pytest.approx(expected, abs=1e-5)
+    assert advantages(groups, 3, discount=0.5) == pytest.approx([*(first_turns - first_turns.mean()), 0], abs=1e-5)
 
 
-def test_samples_are_measured_against_their_siblings():
-    batch = rollouts(
-        [[[(1, 0, 0, None), (1, 0, 0, None), (-1, 0, 0, "repeat"), (-1, 0, 0, None)]]], [HIGH, HIGH, LOW, LOW]
-    )
+def test_samples_are_measured_against_their_siblings_and_the_exploring_one_teaches_nothing():
+    group = [[reply(1)], [reply(1)], [reply(-1, fault="repeat", category="low")], [reply(-1, category="low")]]
     returns = np.array([1, -1 - 0.5, -1])
-    assert advantages(batch, 2, ReturnSettings(discount=0.5))[0, 1:] == pytest.approx(
-        returns - returns.mean(), abs=1e-5
-    )
+    assert advantages([group], 2, discount=0.5) == pytest.approx([0, *(returns - returns.mean())], abs=1e-5)
+
+
+def test_under_every_preset_a_reward_on_the_last_turn_reaches_the_first():
+    for preset in (name for name in PRESETS if name.startswith("weasul")):
+        settings = load_settings(preset, {})
+        won, lost = ([reply(0), reply(0), reply(f)] for f in (1, -1))
+        groups = [[[reply(0)], won, lost]] if settings.self_play.samples else [[won], [lost]]
+        advantages(groups, 3, **settings.weak_supervision.returns.model_dump())
+        assert won[0].advantage > 0.5 and lost[0].advantage < -0.5
 
 
 def test_length_neutral_advantages_do_not_follow_length():
-    batch = rollouts([[[(0, 0, 0, None), (1, 0, 0, None), (2, 0, 0, None), (6, 0, 0, None)]]])
-    replies = batch.conversations[0].turns[0].replies
-    replies[:] = [reply._replace(tokens=(1,) * (1 + at)) for at, reply in enumerate(replies)]
-    found = advantages(batch, 1, ReturnSettings(baseline=True, length_neutral=True))[0, 1:]
-    assert found * batch.rewards.std() == pytest.approx([0.5, -1, 0.5], abs=1e-4)
+    group = [[reply(f, tokens=(1,) * (1 + at))] for at, f in enumerate([0, 1, 2, 6])]
+    found = np.array(advantages([group], 1, length_neutral=True)[1:])
+    assert found * np.std([0, 1, 2, 6]) == pytest.approx([0.5, -1, 0.5], abs=1e-4)
 
 
 def test_the_lowest_logit_takes_its_share_of_the_reward():
-    logits = np.array([[3, 2, math.nan], [1, 5, -2]])
-    batch = Rollouts([], Transitions(None, None, logits, None, None), np.array([1.0, 2.0]), None)
-    assert built_in_rewards(batch, ReturnSettings(score_share=0.25)).tolist() == [1.25, 1]
+    lowest = quality.lowest_logits(np.array([[3, 2, math.nan], [1, 5, -2]])).tolist()
+    rewards = {"quality": lambda _: [lowest], "estimator": lambda _: [[1.0, 2.0]]}
+    weights = CustomRewardSettings().beside(quality=0.25, estimator=0.75)
+    ((episode,),) = Scoring(rewards, weights)([[Episode(None, steps=[reply(0), reply(0)])]])
+    assert [step.reward for step in episode.steps] == [1.25, 1]
 
 
 def test_specificity_pays_for_tokens_that_other_conversations_lack():
-    batch = rollouts([[[(0, 0, 0, None)] * 2]] * 2)
-    for conversation, said in zip(batch.conversations, ([(1, 1), (1, 2)], [(1,), (3, 3)]), strict=True):
-        replies = conversation.turns[0].replies
-        replies[:] = [reply._replace(tokens=tokens) for reply, tokens in zip(replies, said, strict=True)]
-    found = advantages(batch, 1, ReturnSettings(baseline=False, specificity=2)).ravel()
+    groups = [[[reply(0, tokens=tokens) for tokens in said]] for said in ([(1, 1), (1, 2)], [(1,), (3, 3)])]
+    found = np.array(advantages(groups, 2, baseline=False, specificity=2, discount=0))
     assert found - found[0] == pytest.approx([0, math.log(2), 0, 2 * math.log(2)])
 
 
@@ -256,10 +262,7 @@ def test_ewc():
 
 
 def test_later_turns_change_no_grade(agent):
-    turns = [AgentTurn(at, stretch(at), [Reply("", (1,), 0, VECTORS[at], None)]) for at in (1, 3, 5)]
-    short, long = (
-        Grader(agent, QualitySettings()).simulated([Conversation([], stretch(6), turns[:n])]) for n in (2, 3)
-    )
+    short, long = (graded(Grader(agent, QualitySettings()), turns) for turns in (2, 3))
     np.testing.assert_allclose(long.logits[:2], short.logits, atol=1e-5)
     np.testing.assert_allclose(long.previous_logits, [[0, 0, 0], *long.logits[:2]])
 

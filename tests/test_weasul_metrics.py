@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rejoinder import RejoinderError
-from rejoinder.data.records import Message
-from rejoinder.policies.endings import StopRules
-from rejoinder.policies.self_play import AgentTurn, Conversation
+from rejoinder.data.records import Turn
+from rejoinder.environments.endings import StopRules
+from rejoinder.policies.episodes import Episode, Step
 from rejoinder.policies.settings import SelfPlaySettings
 from rejoinder.recipes.weasul.metrics import conversation_metrics, embedding_metrics, read_word_vectors
 from tests import toys
@@ -23,8 +23,9 @@ def test_embedding_metrics(write):
 
 def test_conversation_metrics():
     def played(ending, *texts):
-        messages = [Message(("user", "assistant")[at % 2], text) for at, text in enumerate(texts)]
-        return Conversation(messages, None, [AgentTurn(at, None, []) for at in range(1, len(texts), 2)], ending)
+        said = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+        steps = [Step(*toys.spoken(texts[at]), position=at) for at in range(1, len(texts), 2)]
+        return Episode(Turn(0, 0, "", ()), said, steps, ending)
 
     conversations = [
         played("repeat", "tea?", "green tea", "so", "Green tea!"),

@@ -16,7 +16,9 @@ from transformers import (
     T5ForConditionalGeneration,
 )
 
-from rejoinder.policies.vocabulary import Vocabulary
+from rejoinder.policies.engine.interface import Candidate
+from rejoinder.policies.engine.vocabulary import Vocabulary
+from rejoinder.policies.episodes import Episode, Step
 
 TOPICS = ["tea", "chess", "jazz", "snow", "owls", "rome"]
 ALIASES = ["leaves", "rooks", "saxophones", "sledges", "hoots", "forums"]
@@ -193,3 +195,36 @@ def same_run(first, second):
         }
 
     return facts(first) == facts(second)
+
+
+def one_step(turn, *candidates, state=None, advantages=None):
+    """A group with an episode for each candidate."""
+    steps = [Step(each, state) for each in candidates]
+    for step, advantage in zip(steps, advantages or (), strict=False):
+        step.advantage = advantage
+    return [Episode(turn).take(step) for step in steps]
+
+
+def spoken(*texts):
+    return [Candidate((1,), 0.0, False, text) for text in texts]
+
+
+def agent_settings(folder):
+    tasks = write_chat(
+        folder / "tasks.jsonl", [[{"role": "user", "content": f"i like {each}"}] for each in ALIASES] * 2
+    )
+    return {
+        "agent.model": str(tiny_causal(folder / "base", template=True)),
+        "agent.prompt_tokens": 64,
+        "agent.reply_tokens": 2,
+        "agent.temperature": 1.5,
+        "data.train": tasks,
+        "data.valid": tasks,
+        "keep_better": False,
+        "reinforce.epochs": 8,
+        "reinforce.batch_size": 4,
+        "reinforce.learning_rate": 1e-2,
+        "reinforce.validations": 1,
+        "resources.threads": 1,
+        "resources.samplers": 1,
+    }

@@ -140,9 +140,7 @@ def main(work, cleanup):
         def finished(recipe=recipe, on_worker=on_worker):
             for pid in subprocess.check_output(["ip", "netns", "pids", NAMESPACES["worker"]], text=True).split():
                 title = subprocess.run(["ps", "-o", "args=", "-p", pid], capture_output=True, text=True).stdout
-                on_worker.update(
-                    name for name in ("Sampler", "Simulator", "RewardActor", "TrainWorker") if name in title
-                )
+                on_worker.update(name for name in ("Sampler", "RewardActor", "TextLearner") if name in title)
             return (work / "head/runs" / recipe / "model").exists()
 
         try:

@@ -35,7 +35,7 @@ def train(
     """Train a query producer or a dialogue agent. The same command resumes a run."""
     from rejoinder import display
     from rejoinder.experiments import running
-    from rejoinder.recipes.catalogue import load_settings
+    from rejoinder.recipes.catalogue import find_recipe, load_settings
     from rejoinder.recipes.training import train_with
     from rejoinder.settings import parse_overrides
 
@@ -45,9 +45,9 @@ def train(
         return print_tables([out])
     display.print_summary(train_with(resolved, out, local, address))
     if "://" not in out:
-        command = "query" if resolved.recipe == "semidqg" else "simulate"
         print(f"The model is in {out}/model, and its report in {out}/report.html.", file=sys.stderr)
-        print(f"Next: rejoinder {command} {shlex.quote(out)} DATA", file=sys.stderr)
+        if command := find_recipe(resolved.recipe).command:
+            print(f"Next: rejoinder {command} {shlex.quote(out)} DATA", file=sys.stderr)
 
 
 @_resumable()

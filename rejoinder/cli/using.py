@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, cycle, islice
 from typing import Annotated, Any
 
@@ -76,11 +77,10 @@ def simulate(
     from rejoinder.data.reading import read_dialogues
     from rejoinder.display import print_json
     from rejoinder.recipes.exports import find_export
-    from rejoinder.recipes.weasul.data import opening, said
 
     find_export(model, "weasul")
     dialogues = read_dialogues(starters, settings_of(overrides).data, awaiting=True)
-    openings = list(islice(filter(None, (opening(said(each)) for each in dialogues)), num_dialogues))
+    openings = list(islice((task for each in dialogues if (task := each.opening()).position), num_dialogues))
     if not openings:
         raise RejoinderError(f"{starters} has no user turn to start from.")
     from rejoinder import Agent
@@ -95,35 +95,23 @@ def evaluate(
     model: Model, data: DataFile, overrides: Reading = None, as_json: AsJson = False, precision: Precision = "fp32"
 ) -> None:
     """Measure a query producer on labelled turns, with `search.*` for recall, or an agent on conversations."""
-    import rejoinder
-    from rejoinder.data.reading import read_labelled
     from rejoinder.display import print_figures
-    from rejoinder.recipes.exports import find_export
-    from rejoinder.recipes.weasul.data import read_conversations
-    from rejoinder.recipes.weasul.settings import WordVectors
-    from rejoinder.search.recall import open_search
-    from rejoinder.search.settings import SearchSettings
 
-    if find_export(model)[1]["recipe"] == "semidqg":
-        settings = settings_of(overrides, search=SearchSettings())
-        turns = read_labelled(data, settings.data)
-        search = open_search(settings.search) if settings.search.backend else None
-        print_figures(rejoinder.QueryProducer.load(model, precision).evaluate(turns, search), as_json)
-    else:
-        how = settings_of(overrides, data=WordVectors()).data
-        dialogues = read_conversations(data, how)
-        print_figures(rejoinder.Agent.load(model, precision).evaluate(dialogues, how.word_vectors), as_json)
+    print_figures(_use_of(model, "evaluate")(model, data, partial(settings_of, overrides), precision), as_json)
 
 
 def chat(model: Model, seed: Seed = 0, precision: Precision = "fp32") -> None:
     """Talk to an agent and see each reply's scores, or see a query producer's query at each turn."""
-    from rejoinder import chatting
+    _use_of(model, "chat")(model, seed, precision)
+
+
+def _use_of(model: str, command: str) -> Any:
+    from rejoinder.recipes.catalogue import RECIPES
     from rejoinder.recipes.exports import find_export
 
-    recipe = find_export(model)[1]["recipe"]
-    import rejoinder
-
-    if recipe == "semidqg":
-        chatting.with_producer(rejoinder.QueryProducer.load(model, precision))
-    else:
-        chatting.with_agent(rejoinder.Agent.load(model, precision), seed)
+    recipe = RECIPES[find_export(model)[1]["recipe"]]
+    if not (use := getattr(recipe, command)):
+        raise RejoinderError(
+            f"{model} is {recipe.product}, which `{command}` does not take. Load it with transformers."
+        )
+    return use

@@ -37,7 +37,7 @@ class Message(NamedTuple):
         return one_line(" ".join([*said, self.content]) if self.before else self.content)
 
     @property
-    def aside(self) -> str:
+    def tool_text(self) -> str:
         """The tool results and system messages that came before it, on one line."""
         return one_line(" ".join(entry["content"] for entry in self.before if entry["role"] != "assistant"))
 
@@ -63,6 +63,12 @@ class Turn(NamedTuple):
     messages: tuple[Message, ...]
     """Shared by a dialogue's turns, so that listing them is linear in its length. Read `history`, not this."""
     extra: Extra | None = None
+    pending: tuple[Entry, ...] = ()
+    """The tool calls, results and system messages that stand between the history and the reply."""
+
+    def entries(self) -> list[Entry]:
+        """Return all that a chat model reads before it writes the reply."""
+        return [*as_entries(self.context, self.history()), *self.pending]
 
     def history(self, limit: int | None = None) -> tuple[Message, ...]:
         """The messages before the reply, or the last `limit` of them."""
@@ -116,7 +122,13 @@ class Dialogue(NamedTuple):
         """Return the reply that is not yet written."""
         if not (self.context or any(message.text for message in self.messages)):
             raise RejoinderError(f"Conversation {self.id} is empty, so there is nothing to search for.")
-        return Turn(self.id, len(self.messages), self.context, self.messages, self.extra)
+        return Turn(self.id, len(self.messages), self.context, self.messages, self.extra, self.after)
+
+    def opening(self) -> Turn:
+        """Return the assistant's first reply to the user, as a task. If no user speaks, it has no history."""
+        roles = [message.role for message in self.messages] + ["assistant"]
+        end = next((at for at in range(1, len(roles)) if roles[at - 1 : at + 1] == ["user", "assistant"]), 0)
+        return Turn(self.id, end, self.context, self.messages[:end], self.extra)
 
     def without_queries(self, keep_skips: bool = False) -> "Dialogue":
         """With `keep_skips`, a reply still shows whether it searched, but not for what."""

@@ -57,3 +57,9 @@ def hold_out(names: Iterable[T], share: float, seed: int) -> set[T]:
     if len(distinct) < 2:
         raise RejoinderError("The training file has one dialogue, too few to hold any out. Add data.valid=FILE.")
     return set(draw(distinct, min(max(1, int(share * len(distinct))), _MOST_HELD_OUT), seed))
+
+
+def split_off(items: list[T], share: float, seed: int) -> tuple[list[T], list[T]]:
+    """Return the items that stay, and those that are held out."""
+    held = hold_out(range(len(items)), share, seed)
+    return [each for at, each in enumerate(items) if at not in held], [items[at] for at in sorted(held)]

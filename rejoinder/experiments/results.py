@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from rejoinder.experiments.plan import Row, Table
 from rejoinder.experiments.running import comparison_file
+from rejoinder.runs import migration
 from rejoinder.runs.files import check_format, read_json, read_table
 from rejoinder.settings import flatten
 
@@ -46,7 +47,7 @@ def find_results(folder: Path) -> Seeds:
         if (each / "summary.json").exists():
             check_format(record := read_json(each / "run.json"), each)
             seed = each.name.removeprefix("seed-") if each != folder else str(record["settings"]["seed"])
-            found[seed] = Result(each, read_json(each / "summary.json"))
+            found[seed] = Result(each, migration.summary(read_json(each / "summary.json")))
     return found
 
 

@@ -17,5 +17,5 @@ self_play: {samples: 0, turns: 10}
 pretrain: {batch_size: 64, learning_rate: 2.0e-4}
 supervised: {epochs: 15, batch_size: 64, learning_rate: 2.0e-4, validations: 15, patience: 3, both_speakers: false}
 user: {epochs: 15, batch_size: 64, learning_rate: 2.0e-4, validations: 15, patience: 3, from_agent: false}
-weak_supervision: {epochs: 10, batch_size: 128, learning_rate: 2.0e-5, validations: 10, patience: 3, select: perplexity}
+weak_supervision: {epochs: 10, batch_size: 128, learning_rate: 2.0e-5, validations: 10, patience: 3, select: perplexity, user_ewc: 0.4}
 overlap: {chunk_size: 64}

@@ -1,1 +1,1 @@
-"""The two methods, from settings to a trained model, and the trained models in use."""
+"""The methods, from settings to a trained model, and the trained models in use."""

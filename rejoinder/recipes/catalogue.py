@@ -1,18 +1,97 @@
-"""From a preset's name or a YAML file, to a recipe's settings."""
+"""The recipes, and the way from a preset's name or a YAML file to one's settings."""
 
 import difflib
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from rejoinder.errors import RejoinderError
+from rejoinder.recipes.agent.settings import AgentRunSettings
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings
 from rejoinder.recipes.weasul.settings import WeaSuLSettings
 from rejoinder.runs.settings import RunSettings
-from rejoinder.settings import flatten, read_yaml, validate
+from rejoinder.settings import CODE_NAME, flatten, read_yaml, validate
+from rejoinder.user_code import OBJECTS, UserCode, name_object
 
-RECIPES: dict[str, type[RunSettings]] = {"semidqg": SemiDqgSettings, "weasul": WeaSuLSettings}
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that the shared code knows of a method."""
+
+    settings: type[RunSettings]
+    read: Callable[..., Any]
+    """Given the settings, it returns the data. It runs before Ray starts, so that a bad file is reported at once."""
+    train: Callable[..., None]
+    """Given a `Job`, the settings and the data, it makes the stages and finishes the run."""
+    stages: tuple[str, ...] = ("reinforce",)
+    metrics: tuple[str, ...] = ("reward",)
+    """The validation figures that a sweep may optimise."""
+    headlines: tuple[str, ...] = ("reward",)
+    """The figures that are shown first."""
+    product: str = "a plain chat model"
+    command: str | None = None
+    """The command that uses the model."""
+    evaluate: Callable[..., dict[str, float]] | None = None
+    """Given a model, a file, the command's settings and a precision, it returns the figures of `rejoinder evaluate`."""
+    chat: Callable[..., None] | None = None
+    """Given a model, a seed and a precision, it runs `rejoinder chat`."""
+
+
+def _later(name: str) -> Callable[..., Any]:
+    """Return a function that is imported when it is called, since torch takes seconds."""
+    return lambda *arguments: resolve_name(f"rejoinder.{name}")(*arguments)
+
+
+RECIPES = {
+    "semidqg": Recipe(
+        SemiDqgSettings,
+        _later("recipes.semidqg.data:read"),
+        _later("recipes.semidqg.recipe:train"),
+        stages=("supervised", "pseudo_label", "reinforce"),
+        metrics=("f1", "bleu1", "bleu2", "rouge1", "rouge2", "rougeL"),
+        headlines=(
+            "f1",
+            "bleu1",
+            "bleu2",
+            "rougeL",
+            "ra_f1",
+            "recall1",
+            "recall3",
+            "abstain_precision",
+            "abstain_recall",
+        ),
+        product="a query producer",
+        command="query",
+        evaluate=_later("recipes.semidqg.trained:evaluate_file"),
+        chat=_later("chatting:with_producer"),
+    ),
+    "weasul": Recipe(
+        WeaSuLSettings,
+        _later("recipes.weasul.data:read"),
+        _later("recipes.weasul.recipe:train"),
+        stages=("supervised", "weak_supervision"),
+        metrics=(figures := ("perplexity", "reward", "bleu4", "distinct1", "distinct2")),
+        headlines=figures,
+        product="a dialogue agent",
+        command="simulate",
+        evaluate=_later("recipes.weasul.trained:evaluate_file"),
+        chat=_later("chatting:with_agent"),
+    ),
+    "agent": Recipe(AgentRunSettings, _later("recipes.agent.data:read"), _later("recipes.agent.recipe:train")),
+}
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "presets").glob("*.yaml"))}
+
+
+def find_recipe(name: str) -> Recipe:
+    found = UserCode("recipe", name, given=OBJECTS.get(name)).load() if re.match(CODE_NAME, name) else RECIPES.get(name)
+    if not isinstance(found, Recipe):
+        raise RejoinderError(
+            f"The settings need `preset:`, or `recipe:` with {', '.join(RECIPES)} or the file.py:name of a Recipe."
+        )
+    return found
 
 
 def _inherit(flat: Mapping[str, Any], folder: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -20,6 +99,8 @@ def _inherit(flat: Mapping[str, Any], folder: Path, chain: tuple[Path, ...] = ()
     own = dict(flat)
     if (source := own.pop("preset", None)) is None:
         return own
+    if source in RECIPES or re.match(CODE_NAME, str(source)):
+        return {"recipe": source} | own
     path = PRESETS.get(str(source)) or folder / Path(str(source)).expanduser()
     if not path.is_file():
         near = difflib.get_close_matches(str(source), PRESETS, n=1)
@@ -33,12 +114,14 @@ def _inherit(flat: Mapping[str, Any], folder: Path, chain: tuple[Path, ...] = ()
 def resolve(flat: Mapping[str, Any], folder: Path) -> RunSettings:
     """`folder` is where a file named by `preset` is looked for."""
     merged = _inherit(flat, folder)
-    if (recipe := str(merged.get("recipe"))) not in RECIPES:
-        raise RejoinderError(f"The settings need `preset:` to start from, or `recipe:` with {' or '.join(RECIPES)}.")
-    return validate(RECIPES[recipe], merged)
+    return validate(find_recipe(str(merged.get("recipe"))).settings, merged)
 
 
-def load_settings(source: str, overrides: Mapping[str, Any]) -> RunSettings:
+def load_settings(source: Any, overrides: Mapping[str, Any]) -> RunSettings:
+    """`source` is a preset, a file or a recipe. A setting that names code may be given the Python object itself."""
     if "preset" in overrides:
         raise RejoinderError("Name the preset first, and not as a setting.")
-    return resolve({"preset": source, **flatten(overrides)}, Path())
+    flat = {key: name_object(value, key) if callable(value) else value for key, value in flatten(overrides).items()}
+    return resolve(
+        {"preset": name_object(source, "recipe") if isinstance(source, Recipe) else str(source), **flat}, Path()
+    )

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rejoinder.errors import RejoinderError
+from rejoinder.recipes.catalogue import RECIPES
 from rejoinder.runs.files import FORMAT, check_format, read_json, write_json
 from rejoinder.runs.migration import export_details
 
 if TYPE_CHECKING:
-    from rejoinder.actors.worker import Seat
+    from rejoinder.actors.pool import Pool
 
 _FILE = "rejoinder.json"
-_KINDS = {"semidqg": "a query producer", "weasul": "a dialogue agent"}
 _PRECISIONS = ("fp32", "bf16", "int8", "auto")
 
 
@@ -28,7 +28,9 @@ def find_export(path: str | PathLike[str], recipe: str | None = None) -> tuple[P
             details = read_json(folder / _FILE)
             check_format(details, folder, "recipe")
             if recipe and details["recipe"] != recipe:
-                raise RejoinderError(f"{path} is {_KINDS[details['recipe']]}, and this needs {_KINDS[recipe]}.")
+                raise RejoinderError(
+                    f"{path} is {RECIPES[details['recipe']].product}, and this needs {RECIPES[recipe].product}."
+                )
             return folder, export_details(details)
     if (given / "run.json").exists():
         raise RejoinderError(
@@ -37,15 +39,18 @@ def find_export(path: str | PathLike[str], recipe: str | None = None) -> tuple[P
     raise RejoinderError(f"{path} is not a model that Rejoinder trained. Give a run's folder, or its model/.")
 
 
-def whole_machine(precision: str) -> "Seat":
-    """For a model in use, outside any run."""
+def local_pool(precision: str, threads: int | None = None) -> "Pool":
+    """Return a worker in this process, for a model that is in use outside any run."""
     if precision not in _PRECISIONS:
         raise RejoinderError(f"The precision must be one of {', '.join(_PRECISIONS)}, not `{precision}`.")
     import torch
 
-    from rejoinder.actors.worker import Seat
+    from rejoinder.actors.pool import Pool
+    from rejoinder.actors.worker import Compute, Worker
 
-    return Seat("cuda" if torch.cuda.is_available() else "cpu", torch.get_num_threads(), precision)
+    return Pool(
+        Worker(Compute("cuda" if torch.cuda.is_available() else "cpu", threads or torch.get_num_threads(), precision))
+    )
 
 
 def card_task(causal: bool) -> str:

@@ -30,6 +30,8 @@ def gather_language_model(name: str, folder: Path) -> None:
         AutoTokenizer,
     )
 
+    from rejoinder.policies.chat.template import settled_template
+
     with _reported(name):
         source = Path(name).expanduser()
         if not source.is_dir():
@@ -52,6 +54,9 @@ def gather_language_model(name: str, folder: Path) -> None:
             raise RejoinderError(
                 f"`{name}` has a {type(tokenizer).__name__}, which the `tokenizers` library cannot run."
             )
+    if tokenizer.chat_template and (template := settled_template(tokenizer)) != tokenizer.chat_template:
+        (folder / "chat_template.jinja").unlink(missing_ok=True)
+        (folder / "chat_template.jinja").write_text(template, encoding="utf-8")
 
 
 def fetch_tokenizer(name: str) -> Any:

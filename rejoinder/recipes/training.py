@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rejoinder.data.files import digest, find_files
+from rejoinder.data.files import File, digest, find_files
 from rejoinder.errors import RejoinderError
-from rejoinder.recipes.catalogue import load_settings
-from rejoinder.recipes.custom_rewards import reward_digests
-from rejoinder.recipes.pretrained import model_digest
+from rejoinder.recipes.catalogue import Recipe, find_recipe, load_settings
+from rejoinder.recipes.pretrained import folder_digest, model_digest
 from rejoinder.reports.page import write_report
 from rejoinder.runs.folder import open_run
 from rejoinder.runs.interrupts import Interrupts
-from rejoinder.runs.settings import FILES, MODELS, RunSettings
+from rejoinder.runs.settings import RunSettings
+from rejoinder.scratch import scratch_folder
 from rejoinder.settings import flatten
+from rejoinder.user_code import code_digest, existing
 
 if TYPE_CHECKING:
     from rejoinder.actors.runtime import Runtime
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def train(
-    preset: str | PathLike[str],
+    preset: str | PathLike[str] | Recipe,
     settings: Mapping[str, Any] | None = None,
     *,
     out: str | PathLike[str],
@@ -32,7 +32,7 @@ def train(
     address: str | None = None,
 ) -> dict[str, Any]:
     """Train or resume a run, and return its summary. `settings` has dotted keys, as on the command line."""
-    return train_with(load_settings(str(preset), settings or {}), str(out), local, address)
+    return train_with(load_settings(preset, settings or {}), str(out), local, address)
 
 
 def train_with(settings: RunSettings, out: str, local: bool, address: str | None) -> dict[str, Any]:
@@ -50,16 +50,16 @@ def train_with(settings: RunSettings, out: str, local: bool, address: str | None
 def read_inputs(settings: RunSettings) -> tuple[Any, dict[str, str]]:
     """The recipe's data, and a hash of each file."""
     flat = flatten(settings.model_dump())
-    if not settings.data.train:
-        raise RejoinderError("This needs a file for data.train. Add data.train=FILE.")
-    inputs = {key: find_files(flat[key]) for key in FILES if flat.get(key)}
+    inputs = {key: find_files(flat[key]) for key in settings.FILES if flat.get(key)}
     for key, files in inputs.items():
         if not all(file.repeatable for file in files):
             raise RejoinderError(f"{key} must be a file, not a pipe: a run reads it again when it resumes.")
-    folders = {key: Path(flat[key]).expanduser() for key in MODELS if flat.get(key)}
-    models = {key: model_digest(folder) for key, folder in folders.items() if folder.is_dir()}
-    data = import_module(f"rejoinder.recipes.{settings.recipe}.data").read(settings)
-    return data, {key: digest(files) for key, files in inputs.items()} | reward_digests(settings.custom_reward) | models
+    folders = {key: Path(flat[key]).expanduser() for key in settings.MODELS if flat.get(key)}
+    digests = {key: model_digest(folder) for key, folder in folders.items() if folder.is_dir()}
+    digests |= {key: code_digest(flat[key]) for key in settings.CODE if ":" in (flat[key] or "")}
+    for key, path in ((key, existing(flat[key])) for key in settings.CODE_DATA if flat[key]):
+        digests[key] = folder_digest(path) if path.is_dir() else digest([File(flat[key], str(path))])
+    return find_recipe(settings.recipe).read(settings), {key: digest(files) for key, files in inputs.items()} | digests
 
 
 def execute(
@@ -75,11 +75,12 @@ def execute(
             if run.settings != settings:  # An earlier release began the run.
                 settings, data = run.settings, read_inputs(run.settings)[0]
             # Ray sets its own handler for SIGTERM as it starts, so ours comes after.
-            with open_runtime() as runtime, Interrupts() as interrupts:
+            with open_runtime() as runtime, Interrupts() as interrupts, scratch_folder() as scratch:
                 from rejoinder.runs.job import Job
 
-                recipe = import_module(f"rejoinder.recipes.{settings.recipe}.recipe")
-                recipe.train(Job(run, runtime, interrupts, observe, watched), settings, data)
+                recipe = find_recipe(settings.recipe)
+                run.summary["headlines"] = list(recipe.headlines)
+                recipe.train(Job(run, runtime, interrupts, scratch, observe, watched), settings, data)
         if unfinished or not (run.folder / "report.html").exists():
             write_report(run.folder / "report.html", [run.folder])
             run.sync()

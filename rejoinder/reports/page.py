@@ -20,7 +20,6 @@ h2 { margin-top: 2.2rem; border-bottom: 1px solid #8884 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .9rem .3rem 0; text-align: left; vertical-align: top; border-bottom: 1px solid #8883 }
 td p { margin: 0 0 .25rem }
-.list { min-width: 15rem }
 .charts { display: flex; flex-wrap: wrap; gap: 1rem }
 figure { margin: 0; width: 21rem; font-size: .85rem }
 figcaption { font-weight: 600 }
@@ -32,7 +31,7 @@ meter { width: 12rem }
 def _of_one(run: sections.Record) -> Iterator[Html]:
     yield from sections.stages(run)
     yield from sections.learning_curves([run])
-    for section in (sections.pseudo_labels, sections.candidates, sections.conversations, sections.times):
+    for section in (sections.pseudo_labels, sections.rollouts, sections.times):
         yield from section(run)
 
 

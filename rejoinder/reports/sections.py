@@ -1,5 +1,6 @@
 """The parts of a report, each from the files that a run has written so far."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
@@ -8,44 +9,46 @@ from typing import Any
 from rejoinder.reports.charts import curves, histogram
 from rejoinder.reports.markup import Html, table, tag
 from rejoinder.reports.summary import stage_table
+from rejoinder.runs import migration
 from rejoinder.runs.files import check_format, read_json, read_table
 
 _EXAMPLES = 6
-_CURVES = {"valid": ("f1", "perplexity", "reward", "custom_reward"), "train": ("reward",)}
-_CATEGORIES = ("low", "high", "very_high")
+_CURVES = {
+    "valid": "f1|perplexity|mrr|(custom_)?reward",
+    "train": "(.+_)?reward|advantage|kl|entropy|no_signal|.+_share",
+}
+_COLUMNS = re.compile("output|.*reward|bonus|advantage|kl|entropy|relevance|coherence|flow|category|proposed|trained")
 
 
 class Record:
     """A run, as its folder has it."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.summary, record = folder, read_json(folder / "summary.json"), read_json(folder / "run.json")
-        check_format(record, folder)
-        self.settings = record["settings"]
+        check_format(record := read_json(folder / "run.json"), folder)
+        self.folder, self.summary = folder, migration.summary(read_json(folder / "summary.json"))
+        self.settings = migration.shown_settings(record)
         stages, order = folder / "stages", list(self.summary["stages"])
         tasks = {
             file.parent.relative_to(stages).as_posix(): read_json(file) for file in sorted(stages.rglob("result.json"))
         }
         self.tasks = dict(sorted(tasks.items(), key=lambda task: (*order, stage := task[0].split("/")[0]).index(stage)))
 
-    def curve(self, task: str, split: str, metric: str) -> list[tuple[float, float]]:
-        history = self.tasks.get(task, {}).get("result", {}).get("history", [])
-        return [(entry["step"], entry[split][metric]) for entry in history if metric in entry[split]]
-
-    def last_rollouts(self, stage: str) -> list[dict[str, Any]]:
-        files = sorted((self.folder / "stages" / stage).glob("*/rollouts/*.parquet"))
-        return read_table(files[-1]) if files else []
+    def curves(self) -> Iterator[tuple[str, list[tuple[float, float]]]]:
+        for task, record in self.tasks.items():
+            history = record["result"].get("history", [])
+            for split, wanted in _CURVES.items():
+                for name in dict.fromkeys(
+                    name for entry in history for name in entry[split] if re.fullmatch(wanted, name)
+                ):
+                    yield f"{task}: {split} {name}", [(e["step"], e[split][name]) for e in history if name in e[split]]
 
 
 def learning_curves(runs: Sequence[Record]) -> Iterator[Html]:
-    charts = []
-    for task in dict.fromkeys(task for run in runs for task in run.tasks):
-        for split, metrics in _CURVES.items():
-            for metric in metrics:
-                series = {str(run.folder): run.curve(task, split, metric) for run in runs}
-                if any(series.values()):
-                    charts.append(curves(f"{task}: {split} {metric}", series))
-    yield from (tag("h2", "Learning curves"), tag("div", *charts, class_="charts"))
+    series: dict[str, dict[str, Any]] = {}
+    for run in runs:
+        for title, points in run.curves():
+            series.setdefault(title, {str(each.folder): [] for each in runs})[str(run.folder)] = points
+    yield from (tag("h2", "Learning curves"), tag("div", *(curves(*each) for each in series.items()), class_="charts"))
 
 
 def stages(run: Record) -> Iterator[Html]:
@@ -61,7 +64,7 @@ def pseudo_labels(run: Record) -> Iterator[Html]:
     if not (task := run.tasks.get("pseudo_label/selection")):
         return
     settings = run.settings["pseudo_label"]
-    threshold = settings["threshold"] if settings.get("select", "similarity") == "similarity" else None
+    threshold = settings["threshold"] if settings["select"] == "similarity" else None
     yield tag("h2", "Pseudo labels")
     yield histogram(
         "Turns, by the similarity of their pseudo query to QP's", "similarity", task["result"]["histogram"], threshold
@@ -80,37 +83,18 @@ def pseudo_labels(run: Record) -> Iterator[Html]:
             )
 
 
-def candidates(run: Record) -> Iterator[Html]:
-    if not (rows := run.last_rollouts("reinforce")):
-        return
-    lines = []
-    for _, group in islice(groupby(rows, lambda row: (row["dialogue"], row["turn"])), _EXAMPLES):
-        ranked = sorted(group, key=lambda row: -row["reward"])
-        listed = (
-            tag("p", f"{r['reward']:.2f} ", tag("b", r["query"]), " (RA's)" * r.get("proposed", False)) for r in ranked
-        )
-        lines.append([_lately(ranked[0]["history"]), ranked[0]["response"], tag("div", *listed, class_="list")])
-    yield from (
-        tag("h2", "Candidates at the end of Stage 3"),
-        table(("latest history", "response", "reward and query"), lines),
-    )
-
-
-def conversations(run: Record) -> Iterator[Html]:
-    if not (rows := run.last_rollouts("weak_supervision")):
-        return
-    shares = {name: run.curve("weak_supervision/agent", "train", f"{name}_share") for name in _CATEGORIES}
-    if any(shares.values()):
-        yield from (tag("h2", "Categories"), curves("Shares of the simulated replies", shares))
-    yield tag("h2", "Conversations at the end of weak supervision")
-    columns = ("reply", "relevance", "coherence", "flow", "category", "reward")
-    for _, group in islice(groupby((row for row in rows if row["spoken"]), lambda row: row["conversation"]), _EXAMPLES):
-        turns = list(group)
-        lines = [
-            [turn["history"][-1], *(turn[name] if turn[name] == turn[name] else None for name in columns)]
-            for turn in turns
-        ]
-        yield from (table(("user", *columns), lines), tag("p", f"Ending: {turns[0]['ending']}"))
+def rollouts(run: Record) -> Iterator[Html]:
+    for folder in sorted(run.folder.glob("stages/*/*/rollouts")):
+        if not (files := sorted(folder.glob("*.parquet"))):
+            continue
+        rows = migration.rollout_rows(read_table(files[-1]))
+        columns = [name for name in rows[0] if _COLUMNS.fullmatch(name) and any(row[name] for row in rows)]
+        yield tag("h2", f"Episodes at the end of {folder.parent.parent.name}")
+        for _, group in islice(groupby(rows, lambda row: row["group"]), _EXAMPLES):
+            lines = [
+                [r["episode"], _lately(r["history"]), *(r[name] for name in columns), r.get("ending")] for r in group
+            ]
+            yield table(("episode", "latest history", *columns, "ending"), lines)
 
 
 def times(run: Record) -> Iterator[Html]:

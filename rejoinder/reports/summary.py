@@ -3,11 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-_HEADLINES = {
-    "semidqg": ("f1", "bleu1", "bleu2", "rougeL", "ra_f1", "recall1", "recall3", "abstain_precision", "abstain_recall"),
-    "weasul": ("perplexity", "reward", "bleu4", "distinct1", "distinct2"),
-}
-
 
 class Cells(NamedTuple):
     title: str
@@ -23,7 +18,7 @@ def cell(value: Any) -> str:
 
 def headlines(summary: Mapping[str, Any]) -> list[str]:
     present = {name for splits in summary["stages"].values() for metrics in splits.values() for name in metrics}
-    return [name for name in (*_HEADLINES[summary["recipe"]], "custom_reward") if name in present]
+    return [name for name in (*summary["headlines"], "custom_reward") if name in present]
 
 
 def stage_table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[Any]]]:

@@ -16,17 +16,13 @@ from filelock import FileLock, Timeout
 
 from rejoinder.errors import RejoinderError
 from rejoinder.runs.files import checksums, read_json, replacing
-from rejoinder.scratch import PREFIX, scratch_folder
+from rejoinder.scratch import PREFIX, cache_home, scratch_folder
 
 RESULT = "result.json"
 UNHASHED = "unhashed:"
 """Marks an input whose effect cannot be hashed, such as the user's code. No task that rests on one is cached."""
 _LIBRARIES = ("rejoinder", "torch", "transformers", "sentence-transformers", "tokenizers", "numpy", "ray")
 _log = logging.getLogger(__name__)
-
-
-def cache_home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rejoinder"
 
 
 @cache

@@ -6,11 +6,9 @@ from typing import Any
 
 from rejoinder.actors.learner import TextLearner
 from rejoinder.actors.runtime import Runtime
-from rejoinder.actors.weights import Arrays, Version, under, with_prefix
+from rejoinder.actors.weights import Arrays, Snapshot, under, with_prefix
+from rejoinder.runs import migration
 from rejoinder.runs.files import FORMAT, check_format, read_arrays, write_arrays
-
-Snapshot = dict[str, Version]
-"""A version of each of a task's models."""
 
 
 @dataclass
@@ -53,7 +51,9 @@ def save_checkpoint(path: Path, state: State, runtime: Runtime) -> None:
 def load_checkpoint(path: Path, runtime: Runtime) -> State:
     arrays, notes = read_arrays(path)
     check_format(notes, path)
-    runtime.learners.call(TextLearner.restore, runtime.version(under("learner", arrays)))
+    runtime.learners.call(
+        TextLearner.restore, runtime.version(migration.learner_state(under("learner", arrays), notes))
+    )
     in_flight = {
         int(number): {part: runtime.version(under(f"version/{number}/{part}", arrays)) for part in parts}
         for number, parts in notes["versions"].items()

@@ -4,7 +4,7 @@ import logging
 import math
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,15 +15,20 @@ from tensorboardX import SummaryWriter
 
 from rejoinder.actors.faults import StateLost
 from rejoinder.actors.learner import TextLearner
-from rejoinder.actors.update import Objective
+from rejoinder.actors.weights import Snapshot
+from rejoinder.actors.worker import Part
+from rejoinder.data.records import Turn
 from rejoinder.errors import Diverged, RejoinderError
-from rejoinder.runs.checkpoint import Snapshot, State, flatten_snapshot, load_checkpoint, save_checkpoint
+from rejoinder.policies.episodes import Groups, episodes_of, steps_of
+from rejoinder.policies.losses import Batch, Objective
+from rejoinder.runs.checkpoint import State, flatten_snapshot, load_checkpoint, save_checkpoint
 from rejoinder.runs.files import write_arrays, write_table
 from rejoinder.runs.folder import CHECKPOINT, Task
 from rejoinder.runs.interrupts import Interrupted
 from rejoinder.runs.job import WEIGHTS, Job, Metrics
 from rejoinder.runs.progress import progress
-from rejoinder.runs.settings import Overlap, Schedule
+from rejoinder.runs.rollouts import as_rows, describe
+from rejoinder.runs.settings import Schedule
 from rejoinder.seeds import derive_seed
 
 _MOST_BAD_STEPS = 5
@@ -35,21 +40,29 @@ _log = logging.getLogger(__name__)
 class Sampling:
     """The rollouts of a task that learns from its own outputs."""
 
-    overlap: Overlap
-    launch: Callable[[list[int], Snapshot, int], Future[Any]]
-    """(a chunk's examples, the weights, a seed) to that chunk's rollouts."""
-    rows: Callable[[list[int], list[Any]], Sequence[Mapping[str, Any]]]
-    """(a batch's examples, its chunks' rollouts) as a table for people to read."""
+    tasks: Sequence[Turn]
+    """One for each example."""
+    play: Part
+    """In a sampler, turns some tasks and a seed into groups of episodes."""
+    score: Part
+    """In a reward actor, gives those their rewards."""
+    credit: Callable[[Groups], None]
+    """Gives the steps of a whole batch their advantages."""
+    reference: Part
+    """In a reward actor, gives the steps their log-probabilities under the first policy."""
+    penalised: bool = False
+    """Whether `credit` needs those. Otherwise they are found only for the batches that are written out."""
+    fixed: Snapshot = field(default_factory=dict)
+    """The weights of the models that do not learn."""
 
 
 @dataclass
 class Training:
     schedule: Schedule
-    examples: int
+    examples: Sequence[Any]
     parts: list[str]
     """The models that are published, validated and kept."""
-    objective: Callable[[int, list[int], list[Any], int], Objective]
-    """(step, its examples, its chunks' rollouts, a seed) to what the learners do."""
+    objective: Objective
     validate: Callable[[Snapshot], Metrics]
     merit: Callable[[Metrics], float]
     start: Snapshot = field(default_factory=dict)
@@ -94,10 +107,10 @@ def _advice(job: Job, training: Training) -> str:
 class _Loop:
     def __init__(self, job: Job, name: str, folder: Path, training: Training) -> None:
         self.job, self.name, self.folder, self.training = job, name, folder, training
-        self.steps = training.schedule.steps(training.examples)
+        self.steps = training.schedule.steps(len(training.examples))
         self.seed = derive_seed(job.run.settings.seed if training.seed is None else training.seed, name)
-        self.state = State()
-        self.pending: dict[int, list[Future[Any]]] = {}
+        self.state, self.overlap = State(), job.run.settings.overlap
+        self.pending: dict[int, list[Future[Groups]]] = {}
         self._order: tuple[int, np.ndarray] | None = None
 
     def run(self) -> dict[str, Any]:
@@ -143,43 +156,54 @@ class _Loop:
 
     def _batch(self, step: int) -> list[int]:
         """Each epoch is a seeded shuffle, cut into batches of nearly equal size."""
-        count = self.training.examples
+        count = len(self.training.examples)
         batches = math.ceil(count / self.training.schedule.batch_size)
         epoch, at = divmod(step, batches)
         if self._order is None or self._order[0] != epoch:
             self._order = epoch, np.random.default_rng(derive_seed(self.seed, "epoch", epoch)).permutation(count)
         return self._order[1][at * count // batches : (at + 1) * count // batches].tolist()
 
-    def _rollouts(self, step: int, sampling: Sampling) -> list[Any]:
-        """Launch the steps within reach of this one, and wait for its own."""
-        overlap = sampling.overlap
-        for ahead in range(step, min(step + overlap.max_staleness + 1, self.steps)):
-            if ahead not in self.pending:
-                batch, weights = self._batch(ahead), self.state.in_flight[overlap.version_for(ahead)]
-                self.pending[ahead] = [
-                    sampling.launch(batch[at : at + overlap.chunk_size], weights, derive_seed(self.seed, ahead, at))
-                    for at in range(0, len(batch), overlap.chunk_size)
-                ]
-        return [future.result() for future in self.pending.pop(step)]
+    def _launch(self, step: int, sampling: Sampling) -> list[Future[Groups]]:
+        """Have each chunk of a step's tasks played and then scored, by the weights that the schedule names."""
+        job, tasks, launched = self.job, [sampling.tasks[index] for index in self._batch(step)], []
+        weights = sampling.fixed | self.state.in_flight[self.overlap.version_for(step)]
+        for at in range(0, len(tasks), self.overlap.chunk_size):
+            chunk, seed = tasks[at : at + self.overlap.chunk_size], derive_seed(self.seed, step, at)
+            played = job.samplers.submit(sampling.play, chunk, seed, weights=weights)
+            launched.append(job.rewards.submit(sampling.score, played, weights=weights))
+        if sampling.penalised or self.training.schedule.validates_after(step + 1, self.steps):
+            return [job.rewards.submit(sampling.reference, scored, weights=weights) for scored in launched]
+        return launched
+
+    def _rollouts(self, step: int, sampling: Sampling) -> Groups:
+        """Launch the steps within reach of this one, wait for its own episodes, and give them their advantages."""
+        for ahead in range(step, min(step + self.overlap.max_staleness + 1, self.steps)):
+            self.pending[ahead] = self.pending.get(ahead) or self._launch(ahead, sampling)
+        groups = [group for future in self.pending.pop(step) for group in future.result()]
+        for each in steps_of(episodes_of(groups)):
+            each.version = self.overlap.version_for(step)
+        sampling.credit(groups)
+        if self.training.schedule.validates_after(step + 1, self.steps):
+            write_table(self.folder / "rollouts" / f"step-{step + 1:06}.parquet", as_rows(groups))
+        return groups
 
     def _step(self, board: SummaryWriter) -> None:
         training, position, runtime = self.training, self.state.position, self.job.runtime
         step, sampling, plan = position.step, training.sampling, runtime.plan
-        rollouts = self._rollouts(step, sampling) if sampling else []
-        batch = self._batch(step)
-        if sampling and training.schedule.validates_after(step + 1, self.steps):
-            write_table(self.folder / "rollouts" / f"step-{step + 1:06}.parquet", sampling.rows(batch, rollouts))
-        objective = training.objective(step, batch, rollouts, derive_seed(self.seed, step, "objective"))
+        groups = self._rollouts(step, sampling) if sampling else []
+        examples = [training.examples[index] for index in self._batch(step)]
+        batch = Batch(examples, groups, step, derive_seed(self.seed, step, "objective"))
         rate, seed = training.schedule.rate(step, self.steps), derive_seed(self.seed, step, "dropout")
         threads = plan.learner_threads if sampling else plan.lone_learner_threads
         with self.job.interrupts.held():
             muon = training.schedule.optimizer == "muon"
-            metrics = runtime.learners.call(TextLearner.step, objective, rate, seed, threads, muon)
+            metrics = runtime.learners.call(TextLearner.step, training.objective, batch, rate, seed, threads, muon)
             position.step += 1
             if sampling:
-                oldest = sampling.overlap.version_for(position.step)
+                metrics |= describe(groups)
+                oldest = self.overlap.version_for(position.step)
                 self.state.in_flight = {at: weights for at, weights in self.state.in_flight.items() if at >= oldest}
-                if position.step % sampling.overlap.publish_every == 0:
+                if position.step % self.overlap.publish_every == 0:
                     self.state.in_flight[position.step] = self._publish()
             self._note(metrics, board)
 
@@ -226,6 +250,11 @@ class _Loop:
                 board.add_scalar(f"valid/{name}", value, position.step)
             headline = ", ".join(f"{name} {value:.4g}" for name, value in list(valid.items())[:3])
             _log.info("%s, step %d of %d: %s", self.name, position.step, self.steps, headline)
+            if train.get("no_signal", 0) > 0.5:
+                _log.warning(
+                    "In %.0f%% of the groups all episodes earned the same, which teaches nothing.",
+                    100 * train["no_signal"],
+                )
             if self.job.observe:
                 stage, _, watched = self.job.watched.partition(".valid.")
                 if self.name == f"{stage}/agent" and watched not in valid:

@@ -14,7 +14,7 @@ from rejoinder.errors import RejoinderError
 from rejoinder.runs import migration
 from rejoinder.runs.cache import RESULT, UNHASHED, Cache, is_whole, seal, task_key, versions
 from rejoinder.runs.files import FORMAT, check_format, checksums, read_json, replacing, write_json, write_table
-from rejoinder.runs.settings import FILES, RunSettings
+from rejoinder.runs.settings import RunSettings
 from rejoinder.scratch import clear_abandoned
 from rejoinder.settings import flatten
 
@@ -50,7 +50,7 @@ class Run:
                 self.settings = migration.settings_for(self.settings, self.record)
                 self._check_same()
             if (self.folder / "summary.json").exists():
-                self.summary = read_json(self.folder / "summary.json")
+                self.summary = migration.summary(read_json(self.folder / "summary.json"))
         elif any(not file.name.startswith(".") for file in self.folder.iterdir()):
             raise RejoinderError(f"{self.folder} is not empty, and is not a run. Choose another --out.")
         if self.summary["finished"] and (self.folder / "model/rejoinder.json").exists():
@@ -101,12 +101,13 @@ class Run:
             _log.warning("%s is damaged, so it is computed again.", folder)
             (folder / RESULT).unlink()
         if not (folder / RESULT).exists():
-            reading = {key: value for key, value in settings.data.model_dump().items() if f"data.{key}" not in FILES}
+            reading = {
+                key: value for key, value in settings.data.model_dump().items() if f"data.{key}" not in settings.FILES
+            }
             key = task_key([name, settings.seed, settings.precision, settings.pool_precision, reading, inputs])
-            if (folder / CHECKPOINT).exists() and not (
-                (folder / _BEGUN).exists() and read_json(folder / _BEGUN) == key
-            ):
-                key = UNHASHED + key  # Other code began it, so its result is not what this key stands for.
+            begun = read_json(folder / _BEGUN) if (folder / _BEGUN).exists() else None
+            if "recipe" in self.digests or ((folder / CHECKPOINT).exists() and begun != key):
+                key = UNHASHED + key  # It rests on the user's recipe, or other code began it.
             with self.cache.reserve(key):
                 if self.cache.fetch(key, folder):
                     _log.info("%s: taken from the cache", name)

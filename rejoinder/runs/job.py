@@ -3,24 +3,32 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TypeVar
+from pathlib import Path
+from typing import Any
 
 from rejoinder.actors.pool import Pool, in_order
 from rejoinder.actors.runtime import Runtime
-from rejoinder.actors.weights import Arrays, Version, under
+from rejoinder.actors.weights import Arrays, Snapshot, Version, under
+from rejoinder.actors.worker import Part, prepare_process
+from rejoinder.data.records import Turn
 from rejoinder.data.streams import chunks
+from rejoinder.policies.episodes import Groups
+from rejoinder.rewards.custom import CustomReward
+from rejoinder.runs.cache import UNHASHED
 from rejoinder.runs.files import read_arrays
 from rejoinder.runs.folder import Run, Task
 from rejoinder.runs.interrupts import Interrupts
 from rejoinder.runs.progress import progress
+from rejoinder.seeds import derive_seed
+from rejoinder.user_code import OBJECTS, UserCode, gather_code
 
-Item = TypeVar("Item")
-T = TypeVar("T")
 Metrics = dict[str, float]
 Observer = Callable[[str, int, Metrics], None]
 """Told of each validation, with the task's name and its number from 1. It may raise to stop the run, as Tune does."""
 
 WEIGHTS = "weights.safetensors"
+CHUNK = 128
+"""Turns or dialogues in one call to a worker, outside training."""
 
 
 @dataclass
@@ -28,9 +36,27 @@ class Job:
     run: Run
     runtime: Runtime
     interrupts: Interrupts
+    scratch: Path
+    """A folder that lasts as long as the workers do."""
     observe: Observer | None = None
     watched: str = ""
     """A `STAGE.valid.METRIC` that the observer needs, even where validation would not measure it."""
+
+    def __post_init__(self) -> None:
+        prepare_process()
+        self.samplers, self.rewards = self.runtime.start_pools(self.run.settings.pool_precision)
+        own = self.run.settings.custom_reward
+        self.custom = (
+            {"custom": Part(CustomReward, self.code("reward", own.function, own.data))} if own.function else {}
+        )
+        """The user's `custom_reward` by name, if there is one."""
+        self.custom_key = UNHASHED * bool(self.custom)
+        """An input of each task that depends on that reward."""
+
+    def code(self, kind: str, name: str, data: str | None = None) -> Part:
+        """Return the user's `file.py:name` or Python object, as a `UserCode` in any worker."""
+        folder = self.runtime.share_folder(gather_code(name, data, self.scratch / kind))
+        return Part(UserCode, kind, name, folder, OBJECTS.get(name))
 
     def weights(self, task: Task, part: str) -> Version:
         return self.runtime.version(trained_arrays(task, part))
@@ -42,13 +68,25 @@ def trained_arrays(task: Task, part: str) -> Arrays:
 
 
 def map_chunks(
-    name: str, unit: str, items: Sequence[Item], size: int, pool: Pool, submit: Callable[[int, list[Item]], Future[T]]
-) -> list[T]:
-    """`submit(number, chunk)` for each chunk of the items, with progress. The results are in order."""
+    name: str, unit: str, items: Sequence[Any], size: int, pool: Pool, submit: Callable[[int, list[Any]], Future[Any]]
+) -> list[Any]:
+    """Call `submit(number, chunk)` for each chunk of the items, with progress, and join the results in order."""
     results = []
     with progress(name, len(items), unit) as advance:
         futures = (submit(number, chunk) for number, chunk in enumerate(chunks(items, size)))
         for number, result in enumerate(in_order(futures, pool)):
-            results.append(result)
+            results += list(result)
             advance(min(size, len(items) - number * size))
     return results
+
+
+def play_and_score(
+    samplers: Pool, play: Part, rewards: Pool, score: Part, tasks: Sequence[Turn], weights: Snapshot, seed: int
+) -> Groups:
+    """Return scored episodes that are to be measured, and not trained on."""
+
+    def submit(number: int, chunk: list[Turn]) -> Future[Groups]:
+        played = samplers.submit(play, chunk, derive_seed(seed, "conversations", number), weights=weights)
+        return rewards.submit(score, played, weights=weights)
+
+    return map_chunks("episodes", "tasks", tasks, CHUNK, samplers, submit)

@@ -10,8 +10,8 @@ from functools import partial
 from pyarrow import ArrowException, fs
 
 from rejoinder.errors import RejoinderError
-from rejoinder.runs.cache import cache_home
 from rejoinder.runs.folder import CHECKPOINT
+from rejoinder.scratch import cache_home
 
 _LAST = ("result.json", "summary.json")
 """Files that vouch for others, and so go up after them."""

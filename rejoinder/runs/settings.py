@@ -1,30 +1,15 @@
-"""Settings that both recipes share."""
+"""Settings that all recipes share."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rejoinder.actors.settings import ResourceSettings
 from rejoinder.data.settings import ReadSettings
+from rejoinder.errors import RejoinderError
 from rejoinder.rewards.settings import CustomRewardSettings
 from rejoinder.settings import FrozenPrecision, Precision, Settings
-
-FILES = (
-    "data.train",
-    "data.unlabeled",
-    "data.pretrain",
-    "data.valid",
-    "data.test",
-    "data.word_vectors",
-    "search.pages",
-)
-"""The settings that name input files. A run knows a file by its contents, and not by its place."""
-MODELS = (
-    *("model", "scratch.tokenizer", "few_shot.model", "pseudo_label.sentence_encoder"),
-    *("sentence_encoder", "agent.model", "agent.start_from", "user.model"),
-)
-"""The settings that name a model. One that is a folder is known by its contents too."""
 
 
 class Schedule(Settings):
@@ -37,7 +22,7 @@ class Schedule(Settings):
     max_steps: PositiveInt | None = None
     """A cap on them, which overrules the floor."""
     batch_size: PositiveInt = 16
-    """Turns (SemiDQG) or dialogues (WeaSuL) in a step, over all learners."""
+    """Turns, dialogues or tasks in a step, over all learners."""
     learning_rate: PositiveFloat = 3e-4
     """The peak, from which it falls linearly to zero."""
     optimizer: Literal["adam", "muon"] = "adam"
@@ -90,10 +75,25 @@ class DataSettings(ReadSettings):
     """Leave out validation and test dialogues that share half their exchanges with those trained on, and keep the
     others out of the unlabelled data."""
 
+    @property
+    def training_file(self) -> str:
+        if not self.train:
+            raise RejoinderError("This needs a file for data.train. Add data.train=FILE.")
+        return self.train
+
 
 class RunSettings(Settings):
+    FILES: ClassVar[tuple[str, ...]] = ("data.train", "data.valid", "data.test")
+    """The settings that name input files. A run knows a file by its contents, and not by its place."""
+    MODELS: ClassVar[tuple[str, ...]] = ()
+    """The settings that name a model. One that is a folder is known by its contents too."""
+    CODE: ClassVar[tuple[str, ...]] = ("recipe", "custom_reward.function")
+    """The settings that may name the user's code."""
+    CODE_DATA: ClassVar[tuple[str, ...]] = ("custom_reward.data",)
+    """The settings that name a file or a folder for that code."""
+
     recipe: str = ""
-    """`semidqg` or `weasul`."""
+    """`semidqg`, `weasul`, `agent`, or `file.py:name` for a recipe of your own."""
     seed: int = 0
     """Seeds everything."""
     precision: Precision = "fp32"

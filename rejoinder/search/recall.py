@@ -6,7 +6,7 @@ from functools import cache
 from rejoinder.data.records import Turn
 from rejoinder.data.streams import draw
 from rejoinder.errors import RejoinderError
-from rejoinder.runs.cache import cache_home
+from rejoinder.scratch import cache_home
 from rejoinder.search.settings import SearchSettings
 
 Search = Callable[[str], Sequence[str]]

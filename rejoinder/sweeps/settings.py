@@ -8,14 +8,9 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from rejoinder.errors import RejoinderError
-from rejoinder.recipes.catalogue import resolve
+from rejoinder.recipes.catalogue import find_recipe, resolve
 from rejoinder.runs.settings import RunSettings
 from rejoinder.settings import Settings, flatten, read_yaml, validate
-
-_METRICS = {
-    "semidqg": (("supervised", "pseudo_label", "reinforce"), ("f1", "bleu1", "bleu2", "rouge1", "rouge2", "rougeL")),
-    "weasul": (("supervised", "weak_supervision"), ("reward", "perplexity", "bleu4", "distinct1", "distinct2")),
-}
 
 
 class SearchSettings(Settings):
@@ -101,9 +96,9 @@ def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
     for key, dimension in space.items():
         for value in (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension:
             sweep.settings({key: value})
-    stages, names = _METRICS[base.recipe]
-    stages = tuple(stage for stage in stages if sweep.fixed.get(f"{stage}.enabled", True))
-    allowed = [f"{stage}.valid.{name}" for stage in stages for name in names]
+    recipe = find_recipe(base.recipe)
+    stages = tuple(stage for stage in recipe.stages if sweep.fixed.get(f"{stage}.enabled", True))
+    allowed = [f"{stage}.valid.{name}" for stage in stages for name in recipe.metrics]
     allowed += [f"{stages[-1]}.valid.custom_reward"] * bool(base.custom_reward.function)
     if search.metric not in allowed:
         raise RejoinderError(f"sweep.metric must be one of {', '.join(allowed)}. Test data never chooses settings.")

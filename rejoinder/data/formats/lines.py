@@ -55,19 +55,22 @@ def by_blank_line(lines: Iterable[Record], _: ReadSettings) -> Iterator[Record]:
 
 
 def personachat(lines: list[str], _: ReadSettings) -> Dialogue:
-    """The assistant's persona is the context. It does not know its partner's."""
-    persona, messages = [], []
+    """The assistant's persona is the context. Its partner's is the field `persona`, which only the user is told."""
+    persona, partners, messages = [], [], []
     for line in lines:
         number, said = line.split(" ", 1)
         if said.lower().startswith("your persona:"):
             persona.append(said.partition(":")[2])
-        elif not said.lower().startswith("partner's persona:"):
+        elif said.lower().startswith("partner's persona:"):
+            partners.append(said.partition(":")[2])
+        else:
             partner, tab, rest = said.partition("\t")
             if not tab:
                 raise ValueError(f"in the dialogue that starts here, line {number} has no tab before its reply")
             messages += [Message("user", text(partner, "a turn"))] * (partner.strip().upper() != "__SILENCE__")
             messages.append(Message("assistant", text(rest.split("\t")[0], "a reply")))
-    return Dialogue(None, one_line(text(" ".join(persona), "the persona")), tuple(messages))
+    own, other = (one_line(text(" ".join(each), "the persona")) for each in (persona, partners))
+    return Dialogue(None, own, tuple(messages), extra={"persona": other} if other else None)
 
 
 def gutenberg(lines: list[str], _: ReadSettings) -> Dialogue:

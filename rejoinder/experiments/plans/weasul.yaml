@@ -17,7 +17,7 @@ runs:
   literal:
     <<: *short
     self_play.samples: 0
-    weak_supervision: {actions: sentence, corrupted_pairs: false, estimator_penalty: 0, policy_weight: 1, select: perplexity}
+    weak_supervision: {actions: sentence, corrupted_pairs: false, estimator_penalty: 0, estimator_log_z: false, user_ewc: 0.4, policy_weight: 1, select: perplexity}
     weak_supervision.returns: {entropy: 1, kl: 0, baseline: false, length_neutral: false, score_share: 0, specificity: 0}
   no-relevance: {<<: *short, weak_supervision.modules: [coherence, flow]}
   no-coherence: {<<: *short, weak_supervision.modules: [relevance, flow]}

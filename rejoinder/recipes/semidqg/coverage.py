@@ -10,7 +10,7 @@ import numpy as np
 from rejoinder.data.records import Turn
 from rejoinder.data.streams import draw
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.query_input import QueryInput
+from rejoinder.policies.query.input import QueryInput
 from rejoinder.policies.settings import InputSettings
 from rejoinder.recipes.semidqg.data import Data
 from rejoinder.recipes.semidqg.settings import InputBudgets

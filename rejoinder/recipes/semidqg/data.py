@@ -32,8 +32,8 @@ def _dialogues_of(turns: Iterable[Turn]) -> Iterable[tuple[Message, ...]]:
 
 def read(settings: SemiDqgSettings) -> Data:
     files = settings.data
-    assert files.train
-    train, valid, test = (read_labelled(file, files) if file else [] for file in (files.train, files.valid, files.test))
+    source = files.training_file
+    train, valid, test = (read_labelled(file, files) if file else [] for file in (source, files.valid, files.test))
     held = set()
     if not valid:
         held = hold_out((turn.dialogue for turn in train), files.valid_share, derive_seed(settings.seed, "valid"))
@@ -59,7 +59,7 @@ def read(settings: SemiDqgSettings) -> Data:
     pool = unseen(files.unlabeled) if files.unlabeled else ()
     if files.unlabeled_in_train or not files.unlabeled:
         used = {(turn.dialogue, turn.position) for turn in train}
-        turns = unseen(files.train, again=True)
+        turns = unseen(source, again=True)
         pool = chain(pool, (t for t in turns if t.dialogue not in held and (t.dialogue, t.position) not in used))
     if not (unlabelled := draw(pool, max(budgets), derive_seed(settings.seed, "turns"))):
         raise RejoinderError(

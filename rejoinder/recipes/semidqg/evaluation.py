@@ -1,21 +1,23 @@
 """Queries from the samplers, and how close they come to the labels. Scores run from 0 to 100."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from rejoinder.actors.pool import Pool
-from rejoinder.actors.query_workers import Sampled, Sampler
 from rejoinder.actors.weights import Version
+from rejoinder.actors.worker import Part
 from rejoinder.data.records import Turn
 from rejoinder.data.words import mostly_chinese
+from rejoinder.policies.episodes import Groups, outputs_of, steps_of
+from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.rewards.similarity import best_f1, rouge
-from rejoinder.runs.job import Metrics, map_chunks
+from rejoinder.runs.job import CHUNK, Metrics, map_chunks
 from rejoinder.runs.progress import progress
 from rejoinder.search.recall import Search, finds
 
-CHUNK = 128
-"""Turns in one call. They are batched by length within it."""
 Rows = list[dict[str, Any]]
 
 
@@ -36,18 +38,21 @@ def averaged(rows: Rows) -> Measured:
     return Measured({name: fmean(values) for name, values in columns.items() if values}, rows)
 
 
-def predict(
-    name: str, samplers: Pool, turns: Sequence[Turn], weights: Version | None, with_response: bool, count: int = 1
-) -> list[Sampled]:
-    parts = map_chunks(
-        name,
-        "turns",
-        turns,
-        CHUNK,
-        samplers,
-        lambda _, chunk: samplers.submit(Sampler.answer, chunk, weights, count, with_response),
-    )
-    return [sampled for part in parts for sampled in part]
+@dataclass
+class Predictor:
+    """QP or RA in a pool."""
+
+    pool: Pool
+    model: Part
+    weights: Version | None = None
+    with_response: bool = False
+
+    def __call__(self, turns: Sequence[Turn], count: int = 1, name: str = "evaluating") -> Groups:
+        def submit(_: int, chunk: list[Turn]) -> Future[Groups]:
+            weights = {str(self.model.weights): self.weights} if self.weights else {}
+            return self.pool.submit(QueryProducer.answer, self.model, chunk, count, self.with_response, weights=weights)
+
+        return map_chunks(name, "turns", turns, CHUNK, self.pool, submit)
 
 
 def _overlap(queries: Sequence[str], references: Sequence[Sequence[str]]) -> Metrics:
@@ -79,29 +84,26 @@ def measure(queries: Sequence[str], references: Sequence[Sequence[str]]) -> Meas
     return Measured(metrics, rows)
 
 
-def evaluate(samplers: Pool, turns: Sequence[Turn], weights: Version | None, with_response: bool = False) -> Measured:
-    """Of greedy queries."""
-    predicted = predict("evaluating", samplers, turns, weights, with_response)
-    metrics, rows = measure([each.candidates[0].text for each in predicted], [turn.queries for turn in turns])
-    return Measured({**metrics, "truncated": fmean(each.truncated for each in predicted)}, rows)
+def evaluate(predict: Predictor, turns: Sequence[Turn]) -> Measured:
+    """Measure the greedy queries."""
+    steps = steps_of(group[0] for group in predict(turns))
+    metrics, rows = measure([step.output.text for step in steps], [turn.queries for turn in turns])
+    return Measured({**metrics, "truncated": fmean(step.notes["truncated"] for step in steps)}, rows)
 
 
-def recall(search: Search, turns: Sequence[Turn], first: Sequence[str], beams: Sequence[Sampled] = ()) -> Measured:
+def recall(search: Search, turns: Sequence[Turn], first: Sequence[str], beams: Groups | None = None) -> Measured:
     """Recall@1 of each turn's `first` query. With `beams`, Recall@3 of that query and the best two others."""
     rows: Rows = []
     with progress("searching", len(turns), "turns") as advance:
         for at, (turn, query) in enumerate(zip(turns, first, strict=True)):
             tried = {"recall1": [query]}
             if beams:
-                tried["recall3"] = list(dict.fromkeys([query, *(each.text for each in beams[at].candidates)]))[:3]
+                tried["recall3"] = list(dict.fromkeys([query, *(each.text for each in outputs_of(beams[at]))]))[:3]
             titles = turn.queries
             rows.append({name: 100.0 * finds(search, tried[name], titles) if titles else None for name in tried})
             advance(1)
     return averaged(rows)
 
 
-def evaluate_recall(
-    search: Search, samplers: Pool, turns: Sequence[Turn], weights: Version | None, greedy: Measured
-) -> Measured:
-    beams = predict("evaluating beams", samplers, turns, weights, with_response=False, count=3)
-    return recall(search, turns, [row["query"] for row in greedy.rows], beams)
+def evaluate_recall(search: Search, predict: Predictor, turns: Sequence[Turn], greedy: Measured) -> Measured:
+    return recall(search, turns, [row["query"] for row in greedy.rows], predict(turns, 3, "evaluating beams"))

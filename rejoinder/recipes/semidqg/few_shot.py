@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from rejoinder.actors.worker import Part
 from rejoinder.data.records import Turn, one_line
 from rejoinder.data.streams import chunks, draw
 from rejoinder.data.words import first_words
 from rejoinder.endpoints import Endpoint, without_reasoning
-from rejoinder.recipes.exports import whole_machine
+from rejoinder.policies.engine.interface import Decoding
+from rejoinder.policies.query.producer import QueryProducer
+from rejoinder.policies.settings import InputSettings
+from rejoinder.recipes.exports import local_pool
 from rejoinder.recipes.pretrained import gather_language_model
 from rejoinder.recipes.semidqg.settings import FewShotSettings
-from rejoinder.recipes.semidqg.steps import Steps
+from rejoinder.recipes.semidqg.stages import Stages
 from rejoinder.runs.progress import progress
 from rejoinder.seeds import derive_seed
 
@@ -38,27 +42,29 @@ def prompt(examples: Sequence[Turn], turn: Turn, settings: FewShotSettings) -> s
     return "\n\n".join([_INSTRUCTION, *shown, f"{_conversation(turn, settings.words)}\nquery:"])
 
 
-def _from_local_model(steps: Steps, name: str, prompts: Sequence[str], tokens: int) -> Iterator[str]:
-    from rejoinder.actors.query_workers import Completer
+def _complete(model: QueryProducer, prompts: Sequence[str]) -> list[str]:
+    return [group[0].text for group in model.generate(model.input.prompts(prompts), Decoding())]
 
-    gather_language_model(name, steps.scratch / "few_shot")
-    seat = whole_machine(steps.settings.pool_precision)._replace(threads=steps.job.runtime.plan.lone_learner_threads)
-    worker = Completer(seat, steps.scratch / "few_shot", tokens)
+
+def _from_local_model(stages: Stages, name: str, prompts: Sequence[str], tokens: int) -> Iterator[str]:
+    gather_language_model(name, folder := stages.job.scratch / "few_shot")
+    pool = local_pool(stages.settings.pool_precision, stages.job.runtime.plan.lone_learner_threads)
+    model = Part(QueryProducer.load, folder, InputSettings(query_tokens=tokens))
     for chunk in chunks(prompts, _CHUNK):
-        yield from worker.call(Completer.complete, chunk)
+        yield from pool.run(_complete, model, chunk)
 
 
-def answer(steps: Steps, turns: Sequence[Turn]) -> list[str]:
-    settings, tokens = steps.settings.few_shot, steps.input.query_tokens
-    searched = (turn for turn in steps.data.train if turn.queries)
-    examples = draw(searched, settings.examples, derive_seed(steps.settings.seed, "examples"))
+def answer(stages: Stages, turns: Sequence[Turn]) -> list[str]:
+    settings, tokens = stages.settings.few_shot, stages.input.query_tokens
+    searched = (turn for turn in stages.data.train if turn.queries)
+    examples = draw(searched, settings.examples, derive_seed(stages.settings.seed, "examples"))
     prompts = [prompt(examples, turn, settings) for turn in turns]
     if settings.endpoint:
         asked = [[{"role": "user", "content": text}] for text in prompts]
         endpoint = Endpoint(settings.endpoint, str(settings.model))
         texts = endpoint.answers(asked, temperature=0, max_tokens=settings.endpoint_tokens)
     else:
-        texts = _from_local_model(steps, str(settings.model), prompts, tokens)
+        texts = _from_local_model(stages, str(settings.model), prompts, tokens)
     queries = []
     with progress("few_shot", len(turns), "turns") as advance:
         for text in texts:

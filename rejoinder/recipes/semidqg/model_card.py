@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from rejoinder.policies.query_input import QueryInput
+from rejoinder.policies.query.input import QueryInput
 from rejoinder.recipes.exports import card_task
 from rejoinder.recipes.pretrained import public_name
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings

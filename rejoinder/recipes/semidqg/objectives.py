@@ -1,42 +1,26 @@
-"""What SemiDQG's learner holds, and what it does in a step. QP and RA take turns in the one model."""
+"""What SemiDQG's learner does in a step. QP and RA take turns in the one model."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from itertools import compress
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rejoinder.actors.query_workers import Sampled
-from rejoinder.actors.sharing import SharedFolder
-from rejoinder.actors.update import Term, Update
-from rejoinder.data.records import Turn
-from rejoinder.policies.interface import Tokens
-from rejoinder.policies.losses import reinforce_weights, weighted_likelihood
-from rejoinder.policies.query_producer import QueryProducer
-from rejoinder.policies.settings import InputSettings
+from rejoinder.policies.engine.interface import Tokens
+from rejoinder.policies.episodes import Episode, outputs_of, steps_of
+from rejoinder.policies.losses import Batch, Term, Update, reinforce_weights, weighted_likelihood
+from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.recipes.semidqg.settings import ReinforceSettings
 
 PART = "producer"
 
 
-def build(
-    folder: SharedFolder, settings: InputSettings, dropout: float | None, lora_rank: int | None = None
-) -> dict[str, nn.Module]:
-    with folder.open() as path:
-        return {PART: QueryProducer.load(path, settings, dropout, lora_rank)}
-
-
-def _size(model: QueryProducer, source: Tokens, outputs: Sequence[Tokens]) -> int:
-    return len(source) * (len(outputs) if model.input.causal else 1) + sum(map(len, outputs))
-
-
-def supervised(
-    turns: Sequence[Turn], with_response: bool, learning_rate: float, parts: Mapping[str, Any]
-) -> Iterator[Update]:
+def supervised(with_response: bool, learning_rate: float, batch: Batch, parts: Mapping[str, Any]) -> Iterator[Update]:
     """Eq. 1, for each token. A turn's acceptable queries share its weight, and "no search" is the empty query."""
+    turns = batch.examples
     model: QueryProducer = parts[PART]
     sources = [source.tokens for source in model.input.sources(turns, with_response)]
     queries = ([model.input.target(query) for query in turn.queries or ("",)] for turn in turns)
@@ -48,7 +32,11 @@ def supervised(
         weights = logprobs.new_tensor([1 / len(targets) for _, targets in batch for _ in targets])
         return {"loss": weighted_likelihood(logprobs, weights) / tokens}
 
-    yield Update(PART, [Term(losses, items, [_size(model, *item) for item in items], dropout=True)], learning_rate)
+    yield Update(
+        PART,
+        [Term(losses, items, [model.cost([source], [targets]) for source, targets in items], dropout=True)],
+        learning_rate,
+    )
 
 
 class _Choice(NamedTuple):
@@ -60,47 +48,38 @@ class _Choice(NamedTuple):
     """From their Eq. 3 under the learner, to their weights."""
 
 
-def _as_sampled(turn: Sampled) -> Tensor:
-    return torch.tensor([each.mean_logprob for each in turn.candidates if not each.proposed])
+def _as_sampled(group: list[Episode]) -> Tensor:
+    """Return Eq. 3 for QP's own candidates, which come first."""
+    return torch.tensor([each.mean_logprob for each in outputs_of(group) if not each.proposed])
 
 
-def _expected(turn: Sampled, rewards: Sequence[float]) -> float:
-    """Over QP's own candidates, which come first."""
-    policy = _as_sampled(turn).softmax(0)
-    return float(policy @ torch.tensor(rewards[: len(policy)]))
+def _choice(group: list[Episode], uniform: float | None) -> _Choice:
+    source, outputs = group[0].steps[0].state, [each.tokens for each in outputs_of(group)]
+    advantages = torch.tensor([step.advantage for step in steps_of(group)])
+    if advantages.any() and group[-1].steps[0].output.proposed:  # Only the learner can say how likely QP finds those.
+        return _Choice(source, outputs, lambda means: reinforce_weights(means, advantages, uniform))
+    weights = reinforce_weights(own := _as_sampled(group), advantages[: len(own)], uniform)
+    return _Choice(source, list(compress(outputs, weights.tolist())), lambda _: weights[weights != 0])
 
 
-def _choice(turn: Sampled, uniform: float | None) -> _Choice:
-    outputs, rewards = [each.tokens for each in turn.candidates], torch.tensor(turn.rewards)
-    if any(each.proposed for each in turn.candidates):  # Only the learner can say how likely QP finds those.
-        return _Choice(turn.source, outputs, lambda means: reinforce_weights(means, rewards, uniform))
-    weights = reinforce_weights(_as_sampled(turn), rewards, uniform)
-    return _Choice(turn.source, list(compress(outputs, weights.tolist())), lambda _: weights[weights != 0])
-
-
-def reinforce(
-    sampled: Sequence[Sampled], settings: ReinforceSettings, seed: int, parts: Mapping[str, Any]
-) -> Iterator[Update]:
+def reinforce(settings: ReinforceSettings, batch: Batch, parts: Mapping[str, Any]) -> Iterator[Update]:
     """Eq. 6. Candidates that are known to have no weight do not go through the model."""
     model: QueryProducer = parts[PART]
-    uniforms = np.random.default_rng(seed).random(len(sampled))
-    choices = (
-        _choice(turn, u if settings.update == "drawn" else None) for turn, u in zip(sampled, uniforms, strict=True)
-    )
+    groups, uniforms = batch.groups, np.random.default_rng(batch.seed).random(len(batch.groups))
+    choices = (_choice(g, u if settings.update == "drawn" else None) for g, u in zip(groups, uniforms, strict=True))
     items = [choice for choice in choices if choice.outputs]
 
     def losses(batch: list[_Choice]) -> dict[str, Tensor]:
         logprobs = model.score([each.source for each in batch], [each.outputs for each in batch])
         means = logprobs / logprobs.new_tensor([len(tokens) for each in batch for tokens in each.outputs])
-        groups = means.detach().cpu().split([len(each.outputs) for each in batch])
-        weights = torch.cat([each.weigh(group) for each, group in zip(batch, groups, strict=True)]).to(means.device)
-        return {"loss": weighted_likelihood(means if settings.divide_by_length else logprobs, weights) / len(sampled)}
+        pieces = means.detach().cpu().split([len(each.outputs) for each in batch])
+        weights = torch.cat([each.weigh(group) for each, group in zip(batch, pieces, strict=True)]).to(means.device)
+        return {"loss": weighted_likelihood(means if settings.divide_by_length else logprobs, weights) / len(groups)}
 
-    metrics = {
-        "reward": fmean(_expected(turn, turn.rewards) for turn in sampled),
-        "cut_off": fmean(each.cut_off for turn in sampled for each in turn.candidates),
-    }
-    if sampled[0].custom_rewards:
-        metrics["custom_reward"] = fmean(_expected(turn, turn.custom_rewards) for turn in sampled)
-    sizes = [_size(model, each.source, each.outputs) for each in items]
-    yield Update(PART, [Term(losses, items, sizes)], settings.learning_rate, metrics)
+    policies = (_as_sampled(group).softmax(0).tolist() for group in groups)
+    expected = (
+        sum(p * (e.reward + e.steps[0].reward) for p, e in zip(*pair, strict=False))
+        for pair in zip(policies, groups, strict=True)
+    )
+    sizes = [model.cost([each.source], [each.outputs]) for each in items]
+    yield Update(PART, [Term(losses, items, sizes)], settings.learning_rate, {"expected_reward": fmean(expected)})

@@ -1,86 +1,77 @@
 """Stage 3: samplers write QP's candidates, reward actors judge them, and the learner follows."""
 
-from concurrent.futures import Future
+from collections.abc import Sequence
 from functools import partial
-from statistics import fmean
-from typing import Any
 
-from rejoinder.actors.query_workers import QueryRewardActor, Sampled, Sampler
-from rejoinder.actors.weights import Version
-from rejoinder.policies.interface import Decoding
+from rejoinder.actors.weights import Snapshot
+from rejoinder.actors.worker import Part
+from rejoinder.data.records import Turn
+from rejoinder.policies.engine.interface import Decoding
+from rejoinder.policies.episodes import Groups
+from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.recipes.semidqg import objectives
-from rejoinder.recipes.semidqg.evaluation import CHUNK, evaluate
+from rejoinder.recipes.semidqg.evaluation import evaluate
 from rejoinder.recipes.semidqg.objectives import PART
-from rejoinder.recipes.semidqg.steps import Model, Steps, as_row
-from rejoinder.runs.checkpoint import Snapshot
+from rejoinder.recipes.semidqg.settings import ReinforceSettings
+from rejoinder.recipes.semidqg.stages import Model, Stages, as_episodes
+from rejoinder.rewards.advantages import credit
+from rejoinder.rewards.ra import RaScorer
+from rejoinder.rewards.scoring import Scoring, add_reference
+from rejoinder.rewards.settings import CreditSettings
 from rejoinder.runs.fit import Sampling, Training, fit
-from rejoinder.runs.job import Metrics, map_chunks
+from rejoinder.runs.job import CHUNK, Metrics, map_chunks
+from rejoinder.runs.rollouts import reward_means
 
 
-def _validate(steps: Steps, weights: Version) -> Metrics:
-    metrics, rows = evaluate(steps.samplers, steps.data.valid, weights)
-    if not steps.custom:
-        return metrics
-    pairs = [(turn, row["query"]) for turn, row in zip(steps.data.valid, rows, strict=True)]
-    parts = map_chunks(
-        "rewarding",
-        "turns",
-        pairs,
-        CHUNK,
-        steps.rewards,
-        lambda _, chunk: steps.rewards.submit(QueryRewardActor.custom_rewards, chunk),
+def candidates(producer: QueryProducer, settings: ReinforceSettings, turns: Sequence[Turn], seed: int) -> Groups:
+    return producer.episodes(turns, Decoding(settings.candidates, settings.search == "sample", seed=seed))
+
+
+def _sampling(stages: Stages, qp: Model, ra: Model, base_forms: bool) -> Sampling:
+    settings, weights = stages.settings.reinforce, stages.settings.custom_reward.beside(ra=1.0)
+    scorer = Part(RaScorer, stages.judge, settings.reward, base_forms)
+    rewards = ({"ra": scorer} if weights["ra"] else {}) | stages.job.custom
+    producer = stages.producer if settings.refresh else stages.producer.taking("first")
+    return Sampling(
+        stages.data.unlabelled[: settings.turns],
+        play=Part(partial, candidates, producer, settings),
+        score=Part(Scoring, rewards, weights, Part(partial, RaScorer.propose, scorer, settings.proposals)),
+        credit=partial(credit, CreditSettings(kl=0)),
+        reference=Part(partial, add_reference, stages.judge.taking("first"), 1.0),
+        fixed={"ra": stages.weights(ra), "first": stages.weights(qp)},
     )
-    return {"custom_reward": fmean(reward for part in parts for reward in part)} | metrics
 
 
-def reinforce(steps: Steps, qp: Model, ra: Model, base_forms: bool) -> tuple[Model, Metrics]:
-    """The QP that goes on, and its figures on the user's reward."""
-    settings, overlap, custom = steps.settings.reinforce, steps.settings.overlap, steps.custom
-    turns = steps.data.unlabelled[: settings.turns]
+def _validate(stages: Stages, weights: Snapshot) -> Metrics:
+    metrics, rows = evaluate(stages.predictor(weights[PART]), stages.data.valid)
+    if not stages.job.custom:
+        return metrics
+    pool, groups = stages.job.rewards, as_episodes(stages.data.valid, [row["query"] for row in rows])
+    scored = map_chunks("rewarding", "turns", groups, CHUNK, pool, lambda _, chunk: pool.submit(stages.custom, chunk))
+    return {"custom_reward": reward_means(scored).get("custom_reward", 0.0)} | metrics
+
+
+def reinforce(stages: Stages, qp: Model, ra: Model, base_forms: bool) -> tuple[Model, Metrics]:
+    """Return the QP that goes on, and its figures on the user's reward."""
+    job, settings, mixed = stages.job, stages.settings.reinforce, stages.settings.custom_reward.mixed
 
     def merit(metrics: Metrics) -> float:
-        return custom.settings.mixed(metrics["f1"], 100 * metrics["custom_reward"]) if custom else metrics["f1"]
+        return mixed(metrics["f1"], 100 * metrics["custom_reward"]) if job.custom else metrics["f1"]
 
     def prepare() -> Training:
-        judge, first = steps.weights(ra), None if settings.refresh else steps.weights(qp)
-
-        def launch(examples: list[int], weights: Snapshot, seed: int) -> Future[list[Sampled]]:
-            chunk = [turns[index] for index in examples]
-            decoding = Decoding(settings.candidates, settings.search == "sample", seed=seed)
-            sampled = steps.samplers.submit(Sampler.sample, chunk, first or weights[PART], decoding)
-            return steps.rewards.submit(
-                QueryRewardActor.reward, chunk, sampled, judge, settings.reward, settings.proposals, base_forms
-            )
-
-        def objective(_: int, __: list[int], chunks: list[list[Sampled]], seed: int) -> Any:
-            return partial(objectives.reinforce, [each for chunk in chunks for each in chunk], settings, seed)
-
-        def rows(examples: list[int], chunks: list[list[Sampled]]) -> list[dict[str, Any]]:
-            return [
-                {**as_row(turns[index]), "query": each.text, "logprob": None if each.proposed else each.logprob}
-                | {"cut_off": each.cut_off, "proposed": each.proposed, "reward": reward}
-                for index, turn in zip(examples, (turn for chunk in chunks for turn in chunk), strict=True)
-                for each, reward in zip(turn.candidates, turn.rewards, strict=True)
-            ]
-
+        sampling, objective = _sampling(stages, qp, ra, base_forms), partial(objectives.reinforce, settings)
+        start = {PART: sampling.fixed["first"]}
         return Training(
-            settings,
-            len(turns),
-            [PART],
-            objective,
-            validate=lambda weights: _validate(steps, weights[PART]),
-            merit=merit,
-            start={PART: steps.weights(qp)},
-            sampling=Sampling(overlap, launch, rows),
+            settings, range(len(sampling.tasks)), [PART], objective, partial(_validate, stages), merit, start, sampling
         )
 
-    inputs = [qp.task.key, ra.task.key, steps.unlabelled_key, settings, overlap, base_forms, custom and custom.key]
-    trained = Model("qp", fit(steps.job, "reinforce/qp", inputs, prepare))
-    if not custom:
-        return steps.better(trained, qp), {}
-    before = steps.job.run.task(
-        "reinforce/start", [qp.task.key, custom.key], lambda _: _validate(steps, steps.weights(qp))
+    inputs = [qp.task.key, ra.task.key, stages.unlabelled_key, settings, stages.settings.overlap, base_forms]
+    trained = Model("qp", fit(job, "reinforce/qp", [*inputs, job.custom_key], prepare))
+    if not job.custom:
+        return stages.better(trained, qp), {}
+    before = job.run.task(
+        "reinforce/start", job.custom_key, lambda _: _validate(stages, {PART: stages.weights(qp)})
     ).result
-    kept = steps.better(trained, qp, lambda model: merit(before if model is qp else model.task.result["valid"]))
+    kept = stages.better(trained, qp, lambda model: merit(before if model is qp else model.task.result["valid"]))
     after = before if kept is qp else trained.task.result["valid"]
     return kept, {"custom_reward_before": before["custom_reward"], "custom_reward": after["custom_reward"]}

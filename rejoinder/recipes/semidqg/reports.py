@@ -6,7 +6,7 @@ from typing import Any
 
 from rejoinder.recipes.semidqg import few_shot, ranking
 from rejoinder.recipes.semidqg.evaluation import Measured, evaluate, evaluate_recall, measure, recall
-from rejoinder.recipes.semidqg.steps import Model, Steps
+from rejoinder.recipes.semidqg.stages import Model, Stages
 from rejoinder.runs.cache import UNHASHED
 from rejoinder.runs.files import read_table, write_table
 from rejoinder.runs.job import Metrics
@@ -14,12 +14,12 @@ from rejoinder.search.recall import open_search, require_titles
 
 
 class Reports:
-    def __init__(self, steps: Steps) -> None:
-        self.steps, self.run, settings = steps, steps.job.run, steps.settings.search
+    def __init__(self, stages: Stages) -> None:
+        self.stages, self.run, settings = stages, stages.job.run, stages.settings.search
         self.search = open_search(settings) if settings.backend else None
         self.search_key = [settings.backend, settings.url, settings.results, self.run.digests.get("search.pages")]
-        self.split = "test" if steps.data.test else "valid"
-        self.turns = steps.data.test or steps.data.valid
+        self.split = "test" if stages.data.test else "valid"
+        self.turns = stages.data.test or stages.data.valid
         if self.search:
             require_titles(self.search, self.turns)
 
@@ -39,11 +39,11 @@ class Reports:
         self.run.report(stage, splits, [place | row for place, row in zip(places, measured.rows, strict=True)])
 
     def _of(self, model: Model) -> Measured:
-        steps, search, name = self.steps, self.search, f"{model.task.folder.parent.name}/{model.role}"
+        stages, search, name = self.stages, self.search, f"{model.task.folder.parent.name}/{model.role}"
         found = self._measured(
             f"{name}_predictions",
             [model.task.key],
-            lambda: evaluate(steps.samplers, self.turns, steps.weights(model), model.role == "ra"),
+            lambda: evaluate(stages.predictor(stages.weights(model), model.role), self.turns),
         )
         if not search or model.role == "ra":
             return found
@@ -51,7 +51,7 @@ class Reports:
             self._measured(
                 f"{name}_recall",
                 [model.task.key, self.search_key],
-                lambda: evaluate_recall(search, steps.samplers, self.turns, steps.weights(model), found),
+                lambda: evaluate_recall(search, stages.predictor(stages.weights(model)), self.turns, found),
             )
         )
 
@@ -65,18 +65,18 @@ class Reports:
         self._publish(stage, splits, self._of(qp).joined(self._of(ra), "ra_") if ra else self._of(qp))
 
     def ranking(self, qp: Model, ra: Model) -> None:
-        settings = self.steps.settings.reinforce
+        settings = self.stages.settings.reinforce
         inputs = [qp.task.key, ra.task.key, settings.candidates, settings.reward]
-        found = self._measured("ranking/orders", inputs, lambda: ranking.analyse(self.steps, self.turns, qp, ra))
+        found = self._measured("ranking/orders", inputs, lambda: ranking.analyse(self.stages, self.turns, qp, ra))
         self._publish("ranking", {}, found)
 
     def few_shot(self) -> None:
-        steps, search, settings = self.steps, self.search, self.steps.settings
+        stages, search, settings = self.stages, self.search, self.stages.settings
         model = UNHASHED if settings.few_shot.endpoint else self.run.digests.get("few_shot.model")
         found = self._measured(
             "few_shot/predictions",
-            [settings.few_shot, steps.labelled.key, steps.input.query_tokens, model],
-            lambda: measure(few_shot.answer(steps, self.turns), [turn.queries for turn in self.turns]),
+            [settings.few_shot, stages.labelled.key, stages.input.query_tokens, model],
+            lambda: measure(few_shot.answer(stages, self.turns), [turn.queries for turn in self.turns]),
         )
         if search:
             found = found.joined(recall(search, self.turns, [row["query"] for row in found.rows]))

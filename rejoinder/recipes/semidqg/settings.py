@@ -113,6 +113,9 @@ class FewShotSettings(Settings):
 
 
 class SemiDqgSettings(RunSettings):
+    FILES = (*RunSettings.FILES, "data.unlabeled", "search.pages")
+    MODELS = ("model", "scratch.tokenizer", "few_shot.model", "pseudo_label.sentence_encoder")
+
     data: QueryData = QueryData()
     model: str = "google-t5/t5-small"
     """The causal or sequence-to-sequence model that QP and RA start from: a hub name or a folder."""

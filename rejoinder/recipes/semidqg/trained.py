@@ -1,33 +1,38 @@
 """A trained query producer in use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
-from rejoinder.actors.pool import Pool
-from rejoinder.actors.query_workers import Sampler
-from rejoinder.actors.sharing import SharedFolder
+from rejoinder.actors.worker import Part
 from rejoinder.data.formats import from_messages
+from rejoinder.data.reading import read_labelled
 from rejoinder.data.records import Turn
 from rejoinder.errors import RejoinderError
+from rejoinder.policies.episodes import outputs_of
+from rejoinder.policies.query import producer
 from rejoinder.policies.settings import InputSettings
-from rejoinder.recipes.exports import find_export, whole_machine
-from rejoinder.search.recall import Search, require_titles
+from rejoinder.recipes.exports import find_export, local_pool
+from rejoinder.recipes.semidqg.evaluation import Predictor, evaluate, evaluate_recall
+from rejoinder.search.recall import Search, open_search, require_titles
+from rejoinder.search.settings import SearchSettings
 
 Messages = Sequence[Mapping[str, Any]]
 _MOST_BEAMS = 64
 
 
 class QueryProducer:
-    def __init__(self, sampler: Pool, abstains: bool) -> None:
-        self._sampler, self._abstains = sampler, abstains
+    def __init__(self, predict: Predictor, abstains: bool) -> None:
+        self._predict, self._abstains = predict, abstains
 
     @classmethod
     def load(cls, path: str | PathLike[str], precision: str = "fp32") -> Self:
         """From a run's folder, or its `model/`."""
         folder, details = find_export(path, "semidqg")
         settings = InputSettings(**details["input"])
-        return cls(Pool(Sampler, whole_machine(precision), SharedFolder(folder), settings).start(), settings.abstains)
+        pool, model = local_pool(precision), Part(producer.QueryProducer.load, folder, settings)
+        pool.run(bool, model)  # Load it now, and not at the first query.
+        return cls(Predictor(pool, model), settings.abstains)
 
     def query(self, messages: Messages) -> str:
         """The search query for the assistant's next reply. It is empty if the reply needs no search."""
@@ -40,14 +45,21 @@ class QueryProducer:
     def for_turns(self, turns: Sequence[Turn], top_k: int = 1) -> list[list[str]]:
         if not 1 <= top_k <= _MOST_BEAMS:
             raise RejoinderError(f"top_k must be from 1 to {_MOST_BEAMS}.")
-        sampled = self._sampler.submit(Sampler.answer, turns, None, top_k).result()
-        found = [[candidate.text for candidate in each.candidates] for each in sampled]
+        groups = self._predict.pool.run(producer.QueryProducer.answer, self._predict.model, turns, top_k)
+        found = [[each.text for each in outputs_of(group)] for group in groups]
         return [list(filter(None, texts)) if texts[0] else [] for texts in found] if self._abstains else found
 
     def evaluate(self, turns: Sequence[Turn], search: Search | None = None) -> dict[str, float]:
-        from rejoinder.recipes.semidqg.evaluation import evaluate, evaluate_recall
-
         if search:
             require_titles(search, turns)
-        found = evaluate(self._sampler, turns, None)
-        return (found.joined(evaluate_recall(search, self._sampler, turns, None, found)) if search else found).metrics
+        found = evaluate(self._predict, turns)
+        return (found.joined(evaluate_recall(search, self._predict, turns, found)) if search else found).metrics
+
+
+def evaluate_file(model: str, file: str, settings_of: Callable[..., Any], precision: str) -> dict[str, float]:
+    settings = settings_of(search=SearchSettings())
+    turns, search = (
+        read_labelled(file, settings.data),
+        open_search(settings.search) if settings.search.backend else None,
+    )
+    return QueryProducer.load(model, precision).evaluate(turns, search)

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from rejoinder.data.records import Dialogue
 from rejoinder.data.settings import ReadSettings
 from rejoinder.data.words import words
+from rejoinder.environments.endings import StopRules
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.endings import StopRules
-from rejoinder.policies.self_play import Conversation
+from rejoinder.policies.episodes import Episode
 from rejoinder.recipes.catalogue import resolve
-from rejoinder.recipes.weasul.data import Data, Messages, opening, read, read_conversations
+from rejoinder.recipes.weasul.data import Data, read, read_conversations
 from rejoinder.recipes.weasul.judging import FrozenJudge
 from rejoinder.recipes.weasul.metrics import conversation_metrics
 from rejoinder.recipes.weasul.settings import WeaSuLSettings
-from rejoinder.recipes.weasul.trained import Agent, Export
+from rejoinder.recipes.weasul.trained import Agent
 from rejoinder.recipes.weasul.verdicts import tally
 from rejoinder.rewards.judge import Pair
 from rejoinder.rewards.settings import JudgeSettings
 from rejoinder.runs.files import read_json
 from rejoinder.runs.migration import stored_settings
-from rejoinder.runs.progress import progress
 
 _PROBE = ["Where is the station?", "I like tea"]
 
@@ -36,7 +36,7 @@ class Arena:
     ) -> None:
         self.run, self.precision, self._data = run.parent if run.name == "model" else run, precision, Data()
         dialogues = read_conversations(starters, how) if starters else self._split("test", "--starters")
-        self.starters = [opening(messages) for messages in dialogues[:count]]
+        self.starters = [each.opening() for each in dialogues[:count]]
         self.judge = FrozenJudge(
             judge,
             Path(judge.folder).expanduser() if judge.folder else self._of_run("judge", "judge.folder"),
@@ -52,7 +52,7 @@ class Arena:
             raise RejoinderError(f"The first agent is not in its run's folder, so this needs {option}.")
         return self.run / name
 
-    def _split(self, name: str, option: str) -> Sequence[Messages]:
+    def _split(self, name: str, option: str) -> Sequence[Dialogue]:
         if not self._data:
             stored = stored_settings(WeaSuLSettings, read_json(self._of_run("run.json", option)))
             settings = resolve(stored | {"data.measured_dialogues": None}, self.run)
@@ -67,18 +67,17 @@ class Arena:
 
     def compare(self, first: Path, second: Path, seed: int = 0) -> dict[str, Any]:
         """From the first agent's side. Both meet the second's user, and decode as it does."""
-        baseline = Export.read(second)
-        agents = [Agent(each, self.precision) for each in (Export.read(first).on_the_terms_of(baseline), baseline)]
-        a, b = (agent.sentence_vectors(_PROBE) for agent in agents)
+        agents = [Agent(first, self.precision, baseline := Agent(second, self.precision)), baseline]
+        a, b = (agent.pool.run(agent.parts.sentences, _PROBE) for agent in agents)
         if not _same(a, b):
             raise RejoinderError("These agents have different sentence encoders, so they cannot share a user.")
-        if _same(a, self.judge.embed(_PROBE)):
+        if _same(a, self.judge.score.embed(_PROBE)):
             raise RejoinderError("The judge has the agents' own sentence encoder. Make another, in a new judge.folder.")
-        played = [self._play(agent, seed) for agent in agents]
+        played = [list(agent.play(self.starters, seed)) for agent in agents]
         scores = [self._scores(conversations) for conversations in played]
         verdicts = np.sign(gap := scores[0] - scores[1]) * (np.abs(gap) > self.judge.margin)
         longer = np.sign(_reply_words(played[0]) - _reply_words(played[1]))
-        rules = StopRules(baseline.yardstick.settings)
+        rules = StopRules(baseline.parts.self_play)
         return {
             "judge": self.judge.description,
             **tally(verdicts),
@@ -88,29 +87,26 @@ class Arena:
                 for each, conversations in zip(scores, played, strict=True)
             ],
             "conversations": [
-                {"opening": len(starter), "first": one.as_record(), "second": other.as_record(), "verdict": verdict}
+                {
+                    "opening": len(starter.entries()),
+                    "first": one.as_record(),
+                    "second": other.as_record(),
+                    "verdict": verdict,
+                }
                 for starter, one, other, verdict in zip(self.starters, *played, map(int, verdicts), strict=True)
             ],
         }
 
-    def _play(self, agent: Agent, seed: int) -> list[Conversation]:
-        played = []
-        with progress("conversations", len(self.starters), "dialogues") as advance:
-            for conversation in agent.play(self.starters, seed):
-                played.append(conversation)
-                advance(1)
-        return played
-
-    def _scores(self, played: Sequence[Conversation]) -> np.ndarray:
+    def _scores(self, played: Sequence[Episode]) -> np.ndarray:
         """Of each conversation: the mean over the agent's turns."""
-        said = [([m.content for m in each.messages], turn.position) for each in played for turn in each.turns]
-        scores = iter(self.judge.score([Pair.at(texts, position) for texts, position in said]))
-        return np.array([fmean(next(scores) for _ in each.turns) for each in played])
+        said = [[text for _, text in each.utterances(step.position + 1)] for each in played for step in each.steps]
+        scores = iter(self.judge.score([Pair.at(texts, len(texts) - 1) for texts in said]))
+        return np.array([fmean(next(scores) for _ in each.steps) for each in played])
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and np.allclose(first, second, atol=0.02)
 
 
-def _reply_words(played: Sequence[Conversation]) -> np.ndarray:
-    return np.array([fmean(len(words(turn.replies[0].text)) for turn in each.turns) for each in played])
+def _reply_words(played: Sequence[Episode]) -> np.ndarray:
+    return np.array([fmean(len(words(step.output.text)) for step in each.steps) for each in played])

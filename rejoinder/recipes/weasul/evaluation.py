@@ -1,31 +1,42 @@
-"""How good an agent is: at predicting human replies, at writing its own, and in conversation."""
+"""How good an agent is: at predicting human replies, at writing its own, and in conversation.
+
+Weights come by name: `agent`, and the `user` and `modules` that the supervised stage left, which it cannot move.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from functools import cache
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rejoinder.actors.dialogue_workers import DialogueRewardActor, Simulator
-from rejoinder.actors.pool import Pool, in_order
+from rejoinder.actors.pool import Pool
 from rejoinder.actors.sharing import Shared
-from rejoinder.actors.weights import Version
-from rejoinder.policies.endings import StopRules
-from rejoinder.policies.history import AGENT, Corpus
-from rejoinder.policies.self_play import Conversation
-from rejoinder.policies.settings import SelfPlaySettings
-from rejoinder.recipes.weasul.data import Messages, opening
+from rejoinder.actors.weights import Snapshot
+from rejoinder.actors.worker import Part
+from rejoinder.data.records import Dialogue, Turn
+from rejoinder.environments.endings import StopRules
+from rejoinder.environments.play import Play
+from rejoinder.policies.engine.batching import inference_batches
+from rejoinder.policies.engine.interface import Decoding
+from rejoinder.policies.engine.sentences import SentenceEncoder
+from rejoinder.policies.episodes import Groups, episodes_of, steps_of
+from rejoinder.policies.speakers import DialoguePolicy
+from rejoinder.policies.weasul.demonstrations import demonstrations, log_likelihood, state_before
+from rejoinder.policies.weasul.history import AGENT, Corpus
 from rejoinder.recipes.weasul.metrics import bleu4, conversation_metrics, distinct, embedding_metrics, read_word_vectors
-from rejoinder.rewards.negatives import shuffled
-from rejoinder.rewards.probes import Scores, probe_metrics
-from rejoinder.rewards.quality import lowest_scores
+from rejoinder.recipes.weasul.parts import Parts
+from rejoinder.rewards.scoring import Scoring
 from rejoinder.rewards.settings import QualitySettings
-from rejoinder.runs.job import Metrics, map_chunks
+from rejoinder.rewards.weasul.negatives import shuffled
+from rejoinder.rewards.weasul.probes import contrast, probe, probe_metrics
+from rejoinder.rewards.weasul.quality import probabilities
+from rejoinder.runs.job import CHUNK, Metrics, map_chunks, play_and_score
+from rejoinder.runs.rollouts import reward_means
 from rejoinder.seeds import derive_seed
 
-CHUNK = 128
-"""Dialogues in one call."""
 _DIVERGED = 30
 """Nats for each token. Guessing blindly among a million tokens takes 14."""
 _GARBLED_SHARE = 0.25
@@ -33,70 +44,88 @@ _GARBLED_SHARE = 0.25
 
 
 class Split(NamedTuple):
-    dialogues: Sequence[Messages]
+    dialogues: Sequence[Dialogue]
     corpus: Shared[Corpus]
     key: str = ""
 
 
-class Yardstick(NamedTuple):
-    """The user and the modules as the supervised stage left them. The agent cannot move this measure."""
+def _likelihood(
+    model: DialoguePolicy, speaker: int, corpus: Corpus, dialogues: list[int], _: int
+) -> list[tuple[float, int, int]]:
+    """Return the summed log-probability of one speaker's turns, and their tokens and words, each with a reply's end."""
+    examples = corpus.examples(dialogues, [speaker], model.settings.window, endings=speaker != AGENT)
+    shown = demonstrations(model, examples)
+    batches = inference_batches([each.cost for each in shown], next(model.parameters()).device)
+    logprob = sum(float(log_likelihood(model, [shown[at] for at in batch])) for batch in batches)
+    return [(logprob, sum(each.tokens for each in shown), sum(len(each.text.split()) + 1 for each in examples))]
 
-    user: Version
-    modules: Version
-    settings: SelfPlaySettings
-    custom: bool = False
-    """Whether the user's own reward is measured too."""
+
+def _replies(model: DialoguePolicy, corpus: Corpus, dialogues: list[int], seed: int) -> list[tuple[str, str]]:
+    """Return the agent's own reply beside the human one, at each of the assistant's turns."""
+    examples = corpus.examples(dialogues, [AGENT], model.settings.window)
+    decoding = Decoding(sample=True, temperature=model.settings.temperature, seed=seed)
+    groups = model.generate([state_before(model, each) for each in examples], decoding)
+    texts = model.vocabulary.decode([group[0].tokens for group in groups])
+    return [(text.lower(), each.text.lower()) for text, each in zip(texts, examples, strict=True)]
 
 
 class Evaluator:
-    def __init__(self, simulators: Pool, rewards: Pool, seed: int, word_vectors: str | None = None) -> None:
-        self.simulators, self.rewards, self.seed, self.word_vectors = simulators, rewards, seed, word_vectors
+    def __init__(
+        self,
+        samplers: Pool,
+        rewards: Pool,
+        parts: Parts,
+        seed: int,
+        word_vectors: str | None = None,
+        custom: Mapping[str, Part] | None = None,
+    ) -> None:
+        self.samplers, self.rewards, self.parts, self.seed, self.word_vectors = (
+            samplers,
+            rewards,
+            parts,
+            seed,
+            word_vectors,
+        )
+        self.play = cache(lambda turns: Part(Play, parts.speaker, parts.environment, turns or parts.self_play.turns))
+        self.score = Part(Scoring, {"quality": parts.quality, **(custom or {})})
+
+    def _over(
+        self, name: str, pool: Pool, split: Split, weights: Snapshot, *call: Any, count: int | None = None
+    ) -> list[Any]:
+        """Make a call for each chunk of the dialogues. Its last arguments are the corpus, the chunk and a seed."""
+
+        def submit(number: int, chunk: list[int]) -> Future[Any]:
+            return pool.submit(*call, split.corpus, chunk, derive_seed(self.seed, name, number), weights=weights)
+
+        return map_chunks(name, "dialogues", range(len(split.dialogues))[:count], CHUNK, pool, submit)
 
     def embed(
-        self, name: str, dialogues: Sequence[Messages], dull: Sequence[str] = (), garble: bool = False
+        self, name: str, dialogues: Sequence[Dialogue], dull: Sequence[str] = (), garble: bool = False
     ) -> dict[str, np.ndarray]:
-        """The vectors of a `Corpus`."""
-        texts = [message.content for messages in dialogues for message in messages]
-        rng = np.random.default_rng(derive_seed(self.seed, name))
+        """Return the vectors of a `Corpus`."""
+        texts = [message.text for each in dialogues for message in each.messages]
+        rng, pool = np.random.default_rng(derive_seed(self.seed, name)), self.samplers
         chosen = np.flatnonzero(rng.random(len(texts)) < _GARBLED_SHARE * garble).tolist()
         garbled = {at: text for at in chosen if (text := shuffled(texts[at], 2, rng))}
         everything = [*texts, *garbled.values(), *(reply + end for reply in dull for end in ("", ".", "!"))]
+        vectors = map_chunks(
+            name, "utterances", everything, 8 * CHUNK, pool, lambda _, chunk: pool.submit(self.parts.sentences, chunk)
+        )
+        pieces = np.split(np.array(vectors), [len(texts), len(texts) + len(garbled)])
+        return dict(zip(("vectors", "garbled", "dull"), pieces, strict=True)) | {
+            "garbled_from": np.array(list(garbled), int)
+        }
 
-        def submit(_: int, chunk: list[str]) -> Future[np.ndarray]:
-            return self.simulators.submit(Simulator.embed, chunk)
+    def contrast(self, split: Split, weights: Snapshot, settings: QualitySettings) -> np.ndarray:
+        return np.array(self._over("calibration", self.rewards, split, weights, contrast, self.parts.modules, settings))
 
-        vectors = np.concatenate(map_chunks(name, "utterances", everything, 8 * CHUNK, self.simulators, submit))
-        pieces = np.split(vectors, [len(texts), len(texts) + len(garbled)])
-        garbled_from = np.array(list(garbled), int)
-        return dict(zip(("vectors", "garbled", "dull"), pieces, strict=True)) | {"garbled_from": garbled_from}
+    def probes(self, split: Split, count: int, weights: Snapshot, low: float) -> Metrics:
+        models = self.parts.modules, self.parts.estimator if "estimator" in weights else None, self.parts.sentences
+        return probe_metrics(self._over("probes", self.rewards, split, weights, probe, *models, count=count), low)
 
-    def contrast(self, split: Split, modules: Version, settings: QualitySettings) -> np.ndarray:
-        def submit(number: int, chunk: list[int]) -> Future[np.ndarray]:
-            seed = derive_seed(self.seed, "calibration", number)
-            return self.rewards.submit(DialogueRewardActor.contrast, chunk, split.corpus, modules, settings, seed)
-
-        dialogues = range(len(split.dialogues))
-        return np.concatenate(map_chunks("contrasts", "dialogues", dialogues, CHUNK, self.rewards, submit))
-
-    def probes(self, split: Split, count: int, modules: Version, estimator: Version | None, low: float) -> Metrics:
-        def submit(number: int, chunk: list[int]) -> Future[Scores]:
-            rng = np.random.default_rng(seed := derive_seed(self.seed, "probes", number))
-            replies = [
-                m.content for index in chunk for m in split.dialogues[index] if m.role == "assistant" and m.learned
-            ]
-            texts = {at: text for at, reply in enumerate(replies) if (text := shuffled(reply, 1, rng))}
-            vectors = self.simulators.submit(Simulator.embed, list(texts.values()))
-            arguments = (chunk, split.corpus, list(texts), vectors, modules, estimator, seed)
-            return self.rewards.submit(DialogueRewardActor.probe, *arguments)
-
-        dialogues = range(len(split.dialogues))[:count]
-        return probe_metrics(map_chunks("probes", "dialogues", dialogues, CHUNK, self.rewards, submit), low)
-
-    def perplexity(self, split: Split, weights: Version, speaker: int = AGENT) -> Metrics:
-        def submit(_: int, chunk: list[int]) -> Future[tuple[float, int, int]]:
-            return self.simulators.submit(Simulator.likelihood, chunk, split.corpus, weights, speaker)
-
-        parts = map_chunks("perplexity", "dialogues", range(len(split.dialogues)), CHUNK, self.simulators, submit)
+    def perplexity(self, split: Split, weights: Snapshot, speaker: int = AGENT) -> Metrics:
+        model = self.parts.policy if speaker == AGENT else self.parts.user
+        parts = self._over("perplexity", self.samplers, split, weights, _likelihood, model, speaker)
         logprob, tokens, words = (sum(column) for column in zip(*parts, strict=True))
         # Text without spaces has very long "words", whose perplexity would overflow.
         return {
@@ -104,60 +133,34 @@ class Evaluator:
             "word_perplexity": math.exp(min(-logprob / words, 700)),
         }
 
-    def replies(self, split: Split, agent: Version) -> Metrics:
-        """One sampled reply in place of each human one. Case is ignored."""
-
-        def submit(number: int, chunk: list[int]) -> Future[list[str]]:
-            return self.simulators.submit(Simulator.reply, chunk, split.corpus, agent, derive_seed(self.seed, number))
-
-        parts = map_chunks("replies", "dialogues", range(len(split.dialogues)), CHUNK, self.simulators, submit)
-        replies = [reply.lower() for part in parts for reply in part]
-        human = [
-            m.content.lower() for messages in split.dialogues for m in messages if m.role == "assistant" and m.learned
-        ]
+    def replies(self, split: Split, weights: Snapshot) -> Metrics:
+        """Measure one sampled reply in place of each human one. Case is ignored."""
+        replies, human = zip(
+            *self._over("replies", self.samplers, split, weights, _replies, self.parts.policy), strict=True
+        )
         used = sorted({word for text in replies + human for word in text.split()})
         if self.word_vectors:
             vectors = read_word_vectors(self.word_vectors, used)
         else:
-            vectors = dict(zip(used, self.simulators.submit(Simulator.word_vectors, used).result(), strict=True))
+            vectors = dict(
+                zip(used, self.samplers.run(SentenceEncoder.word_vectors, self.parts.sentences, used), strict=True)
+            )
         figures = {"bleu4": bleu4(replies, human), "distinct1": distinct(replies, 1), "distinct2": distinct(replies, 2)}
         return figures | embedding_metrics(replies, human, vectors)
 
-    def play(
-        self, starters: Sequence[Messages], agent: Version, yardstick: Yardstick, number: int
-    ) -> Future[list[Conversation]]:
-        """The conversations of one numbered chunk."""
-        seed = derive_seed(self.seed, "conversations", number)
-        return self.simulators.submit(Simulator.play, starters, agent, yardstick.user, yardstick.settings.plain(), seed)
+    def episodes(self, tasks: Sequence[Turn], weights: Snapshot, seed: int, turns: int | None = None) -> Groups:
+        return play_and_score(self.samplers, self.play(turns), self.rewards, self.score, tasks, weights, seed)
 
-    def measured(
-        self, starters: Sequence[Messages], agent: Version, yardstick: Yardstick, number: int
-    ) -> Future[tuple[list[Conversation], np.ndarray]]:
-        """With the logits of each agent turn."""
-        played = self.play(starters, agent, yardstick, number)
-        return self.rewards.submit(DialogueRewardActor.measure, played, yardstick.modules)
-
-    def conversations(self, split: Split, count: int, agent: Version, yardstick: Yardstick) -> Metrics:
+    def conversations(self, split: Split, count: int, weights: Snapshot) -> Metrics:
         """`reward` is the mean, over the agent's turns, of the lowest module score."""
-        starters = [opening(messages) for messages in split.dialogues[:count]]
-        parts = map_chunks(
-            "conversations",
-            "dialogues",
-            starters,
-            CHUNK,
-            self.simulators,
-            lambda number, chunk: self.measured(chunk, agent, yardstick, number),
+        played = episodes_of(
+            groups := self.episodes([each.opening() for each in split.dialogues[:count]], weights, self.seed)
         )
-        played = [conversation for conversations, _ in parts for conversation in conversations]
-        metrics = {"reward": float(lowest_scores(np.concatenate([logits for _, logits in parts])).mean())}
-        if yardstick.custom:
-            rewards = (self.rewards.submit(DialogueRewardActor.custom_rewards, each) for each, _ in parts)
-            metrics["custom_reward"] = float(np.concatenate(list(in_order(rewards, self.rewards))).mean())
-        return metrics | conversation_metrics(played, StopRules(yardstick.settings))
+        metrics = {"reward": fmean(probabilities(np.array([step.rewards["quality"] for step in steps_of(played)])))}
+        metrics |= {name: value for name, value in reward_means(groups).items() if name == "custom_reward"}
+        return metrics | conversation_metrics(played, StopRules(self.parts.self_play))
 
-    def everything(self, split: Split, count: int, agent: Version, yardstick: Yardstick) -> Metrics:
+    def everything(self, split: Split, count: int, weights: Snapshot) -> Metrics:
         return (
-            self.perplexity(split, agent)
-            | self.conversations(split, count, agent, yardstick)
-            | self.replies(split, agent)
+            self.perplexity(split, weights) | self.conversations(split, count, weights) | self.replies(split, weights)
         )

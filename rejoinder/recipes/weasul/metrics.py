@@ -7,9 +7,9 @@ from typing import get_args
 import numpy as np
 
 from rejoinder.data.files import find_files
+from rejoinder.environments.endings import Ending, StopRules
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.endings import Ending, StopRules
-from rejoinder.policies.self_play import Conversation
+from rejoinder.policies.episodes import Episode
 from rejoinder.runs.job import Metrics
 
 
@@ -69,18 +69,16 @@ def embedding_metrics(replies: Sequence[str], references: Sequence[str], vectors
     )
 
 
-def conversation_metrics(played: Sequence[Conversation], rules: StopRules) -> Metrics:
+def conversation_metrics(played: Sequence[Episode], rules: StopRules) -> Metrics:
     """Shares run from 0 to 1."""
-    said = [
-        (each.messages[turn.position].content, each.messages[: turn.position]) for each in played for turn in each.turns
-    ]
+    said = [(step.output.text, each.utterances(step.position)) for each in played for step in each.steps]
 
     def copying(role: str) -> float:
-        return fmean(any(rules.repeats(reply, m.content) for m in before if m.role == role) for reply, before in said)
+        return fmean(any(rules.repeats(reply, text) for who, text in before if who == role) for reply, before in said)
 
     faulty = [conversation.ending in ("dull", "repeat") for conversation in played]
     return {
-        "turns": fmean(len(conversation.turns) for conversation in played),
+        "turns": fmean(len(conversation.steps) for conversation in played),
         "dull_or_repeated": fmean(faulty),
         "reply_words": fmean(len(reply.split()) for reply, _ in said),
         "turns_before_fault": (len(said) - sum(faulty)) / len(played),

@@ -1,21 +1,21 @@
 """WeaSuL's models on disk: what a run starts from, and what it exports."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from rejoinder.actors.dialogue_models import Shape, Side
 from rejoinder.actors.sharing import SharedFolder
 from rejoinder.actors.weights import Arrays, load_weights, under, weights_of, with_prefix
+from rejoinder.actors.worker import Worker
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.chat_model import ChatInput, ChatModel
-from rejoinder.policies.dialogue_model import DialogueModel
-from rejoinder.policies.model_check import check_model
+from rejoinder.policies.chat.model import ChatModel
+from rejoinder.policies.chat.template import ChatInput
+from rejoinder.policies.engine.model_check import check_model
+from rejoinder.policies.engine.vocabulary import learn_vocabulary
 from rejoinder.policies.settings import AgentSettings
-from rejoinder.policies.vocabulary import learn_vocabulary
+from rejoinder.policies.weasul.model import DialogueModel
 from rejoinder.recipes.exports import card_task, describe_export
 from rejoinder.recipes.pretrained import (
     fetch_bert,
@@ -25,6 +25,7 @@ from rejoinder.recipes.pretrained import (
     public_name,
 )
 from rejoinder.recipes.weasul.data import Data
+from rejoinder.recipes.weasul.parts import Parts, Side
 from rejoinder.recipes.weasul.settings import WeaSuLSettings
 from rejoinder.runs.files import write_arrays
 from rejoinder.runs.job import WEIGHTS
@@ -56,15 +57,14 @@ reply = tokenizer.decode(model.generate(**inputs)[0]{cut}, skip_special_tokens=T
 
 The prompt is the tokenizer's chat template. {roles}
 
-- Messages of one speaker in a row are joined by newlines. Where the `user` role does not come first or last, an empty
-  message stands for it.
 - It learned from the last {window} utterances, with the oldest dropped until the prompt fitted {budget} tokens.
 """
 _CARDS = {
     "agent": {"title": "A dialogue agent", "roles": "A system message may come first."},
     "user": {
         "title": "A simulated user",
-        "roles": "The roles are swapped: it speaks as `assistant`. An empty reply ends the conversation.",
+        "roles": "The roles are swapped: it speaks as `assistant`, after an empty `user` message.\nThe system message "
+        "is `user.user_prompt` of `../rejoinder.json`. An empty reply ends the conversation.",
     },
 }
 
@@ -85,12 +85,12 @@ class Models:
             folder = self.folders[side.model] = scratch / part
             if side.model:
                 gather_language_model(side.model, folder)
-                ChatInput(folder, side.prompt_tokens)  # Its errors should not wait for the embedding.
                 check_model(side.model, folder, side.prompt_tokens, side.reply_tokens, "agent.prompt_tokens")
+                ChatInput(folder, side.prompt_tokens)  # Its errors should not wait for the embedding.
             else:
                 folder.mkdir()
                 dialogues = [*data["train"], *data.get("pretrain", [])]
-                learn_vocabulary((message.text for messages in dialogues for message in messages), side, folder)
+                learn_vocabulary((message.content for each in dialogues for message in each.messages), side, folder)
         self._bert = settings.agent.start_from and fetch_bert(settings.agent.start_from)
         if self._bert and (width := self._bert[0].config.hidden_size) != settings.agent.width:
             raise RejoinderError(f"`{settings.agent.start_from}` needs agent.width={width}.")
@@ -99,22 +99,24 @@ class Models:
         self.keys = {  # Supervised training samples nothing, so runs at other temperatures share it.
             part: [side.model_dump(exclude={"temperature"}), digests[side.model]] for part, side in self.sides.items()
         }
-        agent, user = (Side(side, shared[side.model]) for side in self.sides.values())
-        self.shape = Shape(agent, user, vector_size, settings.weak_supervision.actions == "in_context")
+        agent, user = (Side(shared[side.model], side, vector_size) for side in self.sides.values())
+        self.parts = Parts(
+            share(self.sentences), agent, user, settings.self_play, settings.weak_supervision.actions == "in_context"
+        )
 
     def initial_weights(self, part: str) -> Arrays | None:
         """BERT's. With None, the model starts as it is built."""
         if not (self._bert and self.sides[part].start_from):
             return None
         torch.manual_seed(self.settings.seed)
-        model = self.shape.agent() if part == "agent" else self.shape.user()
+        model = Worker().get(getattr(self.parts, part))
         policy = getattr(model, "policy", model)
         assert isinstance(policy, DialogueModel)
         policy.start_from(*self._bert)
         return weights_of(model)
 
     def export(self, agent: Arrays, modules: Arrays, user: Arrays, folder: Path) -> None:
-        """With the yardstick, so that `simulate` and `evaluate` measure as validation did."""
+        """With the supervised modules and user, so that `simulate` and `evaluate` measure as validation did."""
         shutil.copytree(self.sentences, folder / SENTENCE_ENCODER)
         if None in self.folders:
             shutil.copytree(self.folders[None], folder, dirs_exist_ok=True)
@@ -134,7 +136,7 @@ class Models:
             "weasul",
             **{part: _as_exported(side).model_dump() for part, side in self.sides.items()},
             **self.settings.model_dump(include={"self_play", "starters", "seed"}),
-            vector_size=self.shape.vector_size,
+            vector_size=self.parts.sides[0].vector_size,
         )
 
     def _export_plain(self, part: str, weights: Arrays, folder: Path) -> None:
@@ -160,11 +162,3 @@ def _as_exported(side: AgentSettings) -> AgentSettings:
 
 def policy_of(agent: Arrays) -> Arrays:
     return under("policy", agent, separator=".")
-
-
-def exported_shape(folder: Path, details: Mapping[str, Any]) -> Shape:
-    def side(part: str) -> Side:
-        settings = AgentSettings(**details[part])
-        return Side(settings, SharedFolder(folder / part if settings.model else folder), exported=True)
-
-    return Shape(side("agent"), side("user"), details["vector_size"])

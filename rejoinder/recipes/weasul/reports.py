@@ -5,29 +5,39 @@ from pathlib import Path
 from statistics import fmean
 
 from rejoinder.recipes.weasul.evaluation import Split
-from rejoinder.recipes.weasul.steps import Steps
-from rejoinder.rewards.estimator import CATEGORIES
+from rejoinder.recipes.weasul.stages import Stages
+from rejoinder.rewards.weasul.estimator import CATEGORIES
 from rejoinder.runs.folder import Task
 from rejoinder.runs.job import Metrics
 
 
-def _measure(steps: Steps, agent: Task, modules: Task, user: Task, probed: Task | None) -> dict[str, Metrics]:
+def _measure(stages: Stages, agent: Task, modules: Task, user: Task, probed: Task | None) -> dict[str, Metrics]:
     """By split. `probed` holds the modules that graded the stage, and perhaps an estimator."""
-    job, settings, evaluator = steps.job, steps.settings, steps.evaluator
+    job, settings, evaluator = stages.job, stages.settings, stages.evaluator
 
     def quality(split: Split, _: Path) -> Metrics:
-        weights = job.weights(agent, "agent")
-        return evaluator.everything(split, settings.starters, weights, steps.yardstick(modules, user))
+        return evaluator.everything(
+            split, settings.starters, stages.judges(modules, user) | {"agent": job.weights(agent, "agent")}
+        )
 
     def probes(task: Task, split: Split, _: Path) -> Metrics:
-        estimator = None if task is modules else job.weights(task, "estimator")
-        return evaluator.probes(split, settings.starters, job.weights(task, "agent"), estimator, settings.quality.high)
+        estimator = {} if task is modules else {"estimator": job.weights(task, "estimator")}
+        return evaluator.probes(
+            split, settings.starters, {"modules": job.weights(task, "agent")} | estimator, settings.quality.high
+        )
 
     found = {}
     for name in ("valid", "test", "whole_test"):
-        if split := steps.splits.get(name):
-            inputs = [agent.key, user.key, split.key, settings.starters, settings.self_play.plain(), settings.agent]
-            inputs += [job.run.digests.get("data.word_vectors"), steps.custom and steps.custom.key]
+        if split := stages.splits.get(name):
+            inputs = [
+                agent.key,
+                user.key,
+                split.key,
+                settings.starters,
+                settings.self_play.model_dump(include={"turns", "overlap", "dull_replies"}),
+                settings.agent,
+            ]
+            inputs += [job.run.digests.get("data.word_vectors"), job.custom_key]
             found[name] = job.run.task(f"{agent.folder.parent.name}/{name}", inputs, partial(quality, split)).result
             if probed and name != "whole_test":
                 place, inputs = f"{probed.folder.parent.name}/{name}_probes", [probed.key, split.key, settings.starters]
@@ -35,15 +45,15 @@ def _measure(steps: Steps, agent: Task, modules: Task, user: Task, probed: Task 
     return found
 
 
-def report_supervised(steps: Steps, agent: Task, user: Task) -> Metrics:
+def report_supervised(stages: Stages, agent: Task, user: Task) -> Metrics:
     """Returns the validation metrics."""
-    splits = _measure(steps, agent, agent, user, probed=agent)
+    splits = _measure(stages, agent, agent, user, probed=agent)
     splits["valid"] |= {**agent.result, "user_perplexity": user.result["valid"]["perplexity"]}
-    steps.job.run.report("supervised", splits)
+    stages.job.run.report("supervised", splits)
     return splits["valid"]
 
 
-def report_weak_supervision(steps: Steps, trained: Task, kept: Task, supervised: Task, user: Task) -> None:
+def report_weak_supervision(stages: Stages, trained: Task, kept: Task, supervised: Task, user: Task) -> None:
     """With the categories' shares over the stage, and the estimator's reward for each as it ended."""
     history = [entry["train"] for entry in trained.result["history"] if "low_share" in entry["train"]]
     train: Metrics = {"best_step": 0, "change_kept": 0.0}
@@ -52,5 +62,5 @@ def report_weak_supervision(steps: Steps, trained: Task, kept: Task, supervised:
     for name in CATEGORIES if history else ():
         train[f"{name}_share"] = fmean(means[f"{name}_share"] for means in history)
         train |= {key: value for key, value in history[-1].items() if key == f"{name}_reward"}
-    splits = _measure(steps, kept, supervised, user, probed=trained if history else None)
-    steps.job.run.report("weak_supervision", {"train": train, **splits})
+    splits = _measure(stages, kept, supervised, user, probed=trained if history else None)
+    stages.job.run.report("weak_supervision", {"train": train, **splits})

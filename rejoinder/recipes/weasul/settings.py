@@ -61,10 +61,14 @@ class WeakSupervisionSettings(Schedule):
     """The reward estimator's peak learning rate."""
     estimator_penalty: NonNegativeFloat = 0.5
     """Weight of f² in the estimator's loss."""
+    estimator_log_z: bool = True
+    """Keep log Z of Eq. 8 in the estimator's loss. Without it the gradient is Eq. 10, and f grows without bound."""
     estimator_warmup: NonNegativeInt = 10
-    """Steps before the policy follows the estimator. EWC anchors the estimator where they leave it."""
+    """Stages before the policy follows the estimator. EWC anchors the estimator where they leave it."""
     ewc: NonNegativeFloat = 0.4
     """λ of elastic weight consolidation, on the policy and the estimator."""
+    user_ewc: NonNegativeFloat = 0.0
+    """λ of elastic weight consolidation on the user simulator, as the paper has it."""
     select: Literal["reward", "perplexity"] = "reward"
     """Keep the best validation reward within `perplexity_tolerance`, or the best perplexity as in the paper."""
     perplexity_tolerance: NonNegativeFloat = 0.05
@@ -80,6 +84,9 @@ class WeakSupervisionSettings(Schedule):
 
 
 class WeaSuLSettings(RunSettings):
+    FILES = (*RunSettings.FILES, "data.pretrain", "data.word_vectors")
+    MODELS = ("sentence_encoder", "agent.model", "agent.start_from", "user.model")
+
     data: DialogueData = DialogueData()
     sentence_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The frozen Sentence-BERT model: a hub name or a folder."""

@@ -1,108 +1,91 @@
 """A trained dialogue agent in use."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
-
-from rejoinder.actors.dialogue_models import Shape
-from rejoinder.actors.dialogue_workers import DialogueRewardActor, Simulator
-from rejoinder.actors.pool import Pool
-from rejoinder.actors.sharing import Shared, SharedFolder
+from rejoinder.actors.sharing import Shared
 from rejoinder.actors.weights import Version, under
 from rejoinder.data.formats import from_messages
+from rejoinder.data.records import Dialogue, Turn
 from rejoinder.data.streams import chunks
-from rejoinder.policies.history import Corpus
-from rejoinder.policies.self_play import Conversation
-from rejoinder.policies.settings import SelfPlaySettings
-from rejoinder.recipes.exports import find_export, whole_machine
-from rejoinder.recipes.weasul.data import Messages, said
-from rejoinder.recipes.weasul.evaluation import CHUNK, Evaluator, Split, Yardstick
-from rejoinder.recipes.weasul.models import SENTENCE_ENCODER, exported_shape
-from rejoinder.rewards.quality import MODULES, probabilities
+from rejoinder.policies.episodes import Episode, episodes_of
+from rejoinder.policies.settings import AgentSettings, SelfPlaySettings
+from rejoinder.policies.weasul.history import Corpus
+from rejoinder.recipes.exports import find_export, local_pool
+from rejoinder.recipes.weasul.data import read_conversations
+from rejoinder.recipes.weasul.evaluation import Evaluator, Split
+from rejoinder.recipes.weasul.models import SENTENCE_ENCODER
+from rejoinder.recipes.weasul.parts import Parts, Side
+from rejoinder.recipes.weasul.settings import WordVectors
+from rejoinder.rewards.weasul.quality import MODULES
 from rejoinder.runs.files import read_arrays
-from rejoinder.runs.job import WEIGHTS
-
-
-class Export(NamedTuple):
-    sentence_encoder: Path
-    shape: Shape
-    agent: Version
-    yardstick: Yardstick
-    starters: int
-    seed: int
-
-    @classmethod
-    def read(cls, path: str | PathLike[str]) -> Self:
-        folder, details = find_export(path, "weasul")
-        arrays = read_arrays(folder / WEIGHTS)[0]
-        agent, user, modules = (Version(under(part, arrays), False) for part in ("agent", "user", "modules"))
-        yardstick = Yardstick(user, modules, SelfPlaySettings(**details["self_play"]))
-        shape = exported_shape(folder, details)
-        return cls(folder / SENTENCE_ENCODER, shape, agent, yardstick, details["starters"], details["seed"])
-
-    def on_the_terms_of(self, other: "Export") -> "Export":
-        """This agent, with the other's simulated user, stop rules and way of decoding."""
-        own, theirs = self.shape.agent_side, other.shape.agent_side.settings
-        decoding = own.settings.model_copy(update=theirs.model_dump(include={"temperature", "reply_tokens"}))
-        shape = self.shape._replace(agent_side=own._replace(settings=decoding), user_side=other.shape.user_side)
-        return self._replace(shape=shape, yardstick=other.yardstick._replace(modules=self.yardstick.modules))
+from rejoinder.runs.job import CHUNK, WEIGHTS
+from rejoinder.seeds import derive_seed
 
 
 class Agent:
-    def __init__(self, export: Export, precision: str) -> None:
-        seat, self._export = whole_machine(precision), export
-        self._simulator = Pool(Simulator, seat, SharedFolder(export.sentence_encoder), export.shape).start()
-        self._rewards = Pool(DialogueRewardActor, seat, export.shape)
+    def __init__(self, path: str | PathLike[str], precision: str, rival: "Agent | None" = None) -> None:
+        """With a `rival`, it meets that one's simulated user and stop rules, and decodes as that one does."""
+        folder, self._details = find_export(path, "weasul")
+        arrays, sides = read_arrays(folder / WEIGHTS)[0], []
+        self.weights = {name: Version(under(name, arrays), False) for name in ("agent", "user", "modules")}
+        for name in ("agent", "user"):
+            own = rival.parts.sides[0].settings.model_dump(include={"temperature", "reply_tokens"}) if rival else {}
+            settings = AgentSettings(**self._details[name] | own)
+            sides.append(
+                Side(folder / name if settings.model else folder, settings, self._details["vector_size"], True)
+            )
+        self_play = SelfPlaySettings(**self._details["self_play"])
+        if rival:
+            sides[1], self_play, self.weights["user"] = (
+                rival.parts.sides[1],
+                rival.parts.self_play,
+                rival.weights["user"],
+            )
+        self.parts: Parts = Parts(folder / SENTENCE_ENCODER, sides[0], sides[1], self_play)
+        self.pool = local_pool(precision)
+        self._evaluator = Evaluator(self.pool, self.pool, self.parts, self._details["seed"])
+        self.pool.run(bool, self.parts.speaker, weights=self.weights)  # Load it now, and not at the first reply.
 
     @classmethod
     def load(cls, path: str | PathLike[str], precision: str = "fp32") -> Self:
-        """From a run's folder, or its `model/`."""
-        return cls(Export.read(path), precision)
-
-    def _evaluator(self, seed: int, word_vectors: str | None = None) -> Evaluator:
-        return Evaluator(self._simulator, self._rewards, seed, word_vectors)
-
-    def _lasting(self, turns: int | None) -> Yardstick:
-        yardstick = self._export.yardstick
-        update = {"turns": turns or yardstick.settings.turns}
-        return yardstick._replace(settings=yardstick.settings.model_copy(update=update))
-
-    def sentence_vectors(self, texts: Sequence[str]) -> np.ndarray:
-        return self._simulator.submit(Simulator.embed, texts).result()
+        """Load it from a run's folder, or its `model/`."""
+        return cls(path, precision)
 
     def reply(self, messages: Sequence[Mapping[str, Any]], seed: int = 0) -> str:
-        """The assistant's next message."""
+        """Return the assistant's next message."""
         return self.replies([messages], seed)[0]
 
     def replies(self, conversations: Sequence[Sequence[Mapping[str, Any]]], seed: int = 0) -> list[str]:
-        starters = (said(from_messages(messages)) for messages in conversations)
-        return [conversation.messages[-1].content for conversation in self.play(starters, seed, turns=1)]
+        dialogues = map(from_messages, conversations)
+        episodes = (
+            Episode(Turn(0, len(each.messages), each.context, each.messages, None, each.after)) for each in dialogues
+        )
+        return [
+            step.output.text
+            for number, chunk in enumerate(chunks(episodes, CHUNK))
+            for step in self.pool.run(self.parts.speaker, chunk, derive_seed(seed, number), weights=self.weights)
+        ]
 
-    def play(self, starters: Iterable[Messages], seed: int = 0, turns: int | None = None) -> Iterator[Conversation]:
-        for number, chunk in enumerate(chunks(starters, CHUNK)):
-            yield from self._evaluator(seed).play(chunk, self._export.agent, self._lasting(turns), number).result()
+    def play(self, tasks: Iterable[Turn], seed: int = 0, turns: int | None = None) -> Iterator[Episode]:
+        for number, chunk in enumerate(chunks(tasks, CHUNK)):
+            yield from episodes_of(self._evaluator.episodes(chunk, self.weights, derive_seed(seed, number), turns))
 
-    def simulate(
-        self, starters: Iterable[Messages], seed: int = 0, turns: int | None = None
-    ) -> Iterator[dict[str, Any]]:
-        """Conversations with the simulated user, in the chat format. Each of the agent's turns has its scores."""
-        evaluator, agent = self._evaluator(seed), self._export.agent
-        for number, chunk in enumerate(chunks(starters, CHUNK)):
-            conversations, logits = evaluator.measured(chunk, agent, self._lasting(turns), number).result()
-            rows = iter(probabilities(logits).tolist())
-            for conversation in conversations:
-                record = conversation.as_record()
-                for turn in conversation.turns:
-                    scores = (None if math.isnan(score) else round(score, 4) for score in next(rows))
-                    record["messages"][turn.position]["scores"] = dict(zip(MODULES, scores, strict=True))
-                yield record
+    def simulate(self, tasks: Iterable[Turn], seed: int = 0, turns: int | None = None) -> Iterator[dict[str, Any]]:
+        """Yield conversations with the simulated user, in the chat format. Each of the agent's turns has its scores."""
+        for episode in self.play(tasks, seed, turns):
+            for step in episode.steps:
+                scores = {name: step.notes[name] and round(step.notes[name], 4) for name in MODULES}
+                episode.said[step.position]["scores"] = scores
+            yield episode.as_record()
 
-    def evaluate(self, dialogues: Sequence[Messages], word_vectors: str | None = None) -> dict[str, float]:
-        export = self._export
-        evaluator = self._evaluator(export.seed, word_vectors)
-        split = Split(dialogues, Shared(Corpus.of(dialogues, **evaluator.embed("embedding", dialogues)), on_ray=False))
-        return evaluator.everything(split, export.starters, export.agent, export.yardstick)
+    def evaluate(self, dialogues: Sequence[Dialogue], word_vectors: str | None = None) -> dict[str, float]:
+        self._evaluator.word_vectors = word_vectors
+        corpus = Shared(Corpus.of(dialogues, **self._evaluator.embed("embedding", dialogues)), on_ray=False)
+        return self._evaluator.everything(Split(dialogues, corpus), self._details["starters"], self.weights)
+
+
+def evaluate_file(model: str, file: str, settings_of: Callable[..., Any], precision: str) -> dict[str, float]:
+    dialogues = read_conversations(file, how := settings_of(data=WordVectors()).data)
+    return Agent.load(model, precision).evaluate(dialogues, how.word_vectors)

@@ -1,0 +1,1 @@
+"""Hugging Face models that are prompted by their chat templates."""

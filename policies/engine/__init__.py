@@ -1,0 +1,1 @@
+"""The token engine: tokens in and tokens out, by decoding and by scoring."""

@@ -1,0 +1,1 @@
+"""WeaSuL's own model, its way of exploring, and EWC."""

@@ -1,0 +1,1 @@
+"""What an agent talks with, and the loop in which they take turns."""

@@ -1,0 +1,1 @@
+"""Reinforcement learning for a chat model in the user's own environment."""

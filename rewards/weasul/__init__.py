@@ -1,0 +1,1 @@
+"""WeaSuL's quality modules and reward estimator."""
