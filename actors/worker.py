@@ -93,8 +93,9 @@ class Worker:
             return self._built.get(value.key) or self._built.setdefault(value.key, value.unpacked(self._folders))
         if not isinstance(value, Part):
             return value.get() if isinstance(value, Shared) else value
-        arguments = [self.get(each, weights) for each in value.arguments]
-        if changed := value.key not in self._built:
+        changed = value.key not in self._built
+        arguments = [self.get(each, weights) for each in value.arguments if changed or isinstance(each, Part | dict)]
+        if changed:
             self._built[value.key] = value.build(*arguments)
         built, version = self._built[value.key], (weights or {}).get(value.weights or "")
         if version and self._versions.get(value.key) != version.key:

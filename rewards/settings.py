@@ -29,6 +29,17 @@ class QueryRewardSettings(Settings):
     """Added for each token. Without it, the summed score favours single words."""
 
 
+class ReplySettings(Settings):
+    """How a reply points to the passages that it rests on."""
+
+    cosine: NonNegativeFloat = 20.0
+    """Weight of the reply's cosine to a passage, beside its BM25 score."""
+    history: NonNegativeFloat = 0.6
+    """Weight of the history's BM25 score, which is halved at each utterance back."""
+    temperature: PositiveFloat = 0.7
+    """Of the softmax that turns those scores into chances."""
+
+
 class QualitySettings(Settings):
     """The three quality modules, and the categories that they sort replies into."""
 

@@ -10,9 +10,9 @@ import yaml
 
 from rejoinder.experiments.plan import PLANS
 from rejoinder.experiments.running import Experiment
-from rejoinder.experiments.statistics import paired_interval
 from rejoinder.recipes.catalogue import load_settings
 from rejoinder.recipes.semidqg import data
+from rejoinder.reports.statistics import paired_interval
 from tests import toys
 from tests.conftest import output
 

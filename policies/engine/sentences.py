@@ -17,12 +17,13 @@ _FIRST_POSITIONS = {"bert": 0, "roberta": 2, "xlm-roberta": 2}
 
 
 class SentenceEncoder(nn.Module):
-    """Unit vectors. A mean-pooled BERT or RoBERTa, which most such models are, runs without padding."""
+    """Vectors, by default of unit length. A mean-pooled BERT or RoBERTa, as most are, runs without padding."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, unit: bool = True) -> None:
         from sentence_transformers import SentenceTransformer  # Two seconds that SemiDQG seldom needs.
 
         super().__init__()
+        self.unit = unit
         self.model = SentenceTransformer(str(folder), device="cpu", model_kwargs={"use_safetensors": True})
         self.size: int = self.model.get_embedding_dimension()
         accelerate(self.model)
@@ -30,7 +31,12 @@ class SentenceEncoder(nn.Module):
         kinds = [type(module).__name__ for module in self.model]
         if kinds in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
             bert, mean_pooled = self.model[0].auto_model, self.model[1].pooling_mode == "mean"
-            if bert.config.model_type in _FIRST_POSITIONS and mean_pooled and not self.model.default_prompt_name:
+            if (
+                bert.config.model_type in _FIRST_POSITIONS
+                and mean_pooled
+                and unit
+                and not self.model.default_prompt_name
+            ):
                 self.stack, self.first_position = bert_stack(bert), _FIRST_POSITIONS[bert.config.model_type]
 
     @torch.no_grad()
@@ -39,7 +45,8 @@ class SentenceEncoder(nn.Module):
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         if not rows:
             return np.zeros((0, self.size), np.float32)
-        return F.normalize(self._embed(list(rows)).float(), dim=1).cpu().numpy()[[rows[text] for text in texts]]
+        vectors = self._embed(list(rows)).float()
+        return (F.normalize(vectors, dim=1) if self.unit else vectors).cpu().numpy()[[rows[text] for text in texts]]
 
     @torch.no_grad()
     def word_vectors(self, words: Sequence[str]) -> np.ndarray:

@@ -17,7 +17,7 @@ from rejoinder.policies.engine.language_models import (
     set_generation,
     token_policy,
 )
-from rejoinder.policies.episodes import Episode, Groups, Step
+from rejoinder.policies.episodes import Episode, Groups, Step, outputs_of
 from rejoinder.policies.query.input import QueryInput
 from rejoinder.policies.settings import InputSettings
 from rejoinder.seeds import derive_seed
@@ -83,3 +83,12 @@ class QueryProducer(nn.Module):
     def answer(self, turns: Sequence[Turn], count: int = 1, with_response: bool = False) -> Groups:
         """Return queries to be used or measured, which are empty only where the model abstains."""
         return self.episodes(turns, Decoding(count, empty_from=self.input.settings.abstain_from), with_response)
+
+    def queries(self, turns: Sequence[Turn], count: int = 1) -> list[list[str]]:
+        """Return up to `count` different queries for each turn, best first, or none if it needs no search."""
+        found = [[each.text for each in outputs_of(group)] for group in self.answer(turns, count)]
+        return (
+            [list(filter(None, texts)) if texts[0] else [] for texts in found]
+            if self.input.settings.abstains
+            else found
+        )

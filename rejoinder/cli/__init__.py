@@ -22,7 +22,7 @@ app.add_typer(data_app, name="data")
 
 for command in (
     *(training.train, training.tune, training.experiment, training.settings, training.demo),
-    *(using.query, using.simulate, using.evaluate, using.chat),
+    *(using.query, using.serve, using.simulate, using.evaluate, using.chat),
     *(judging.compare, judging.votes),
     *(results.report, results.tables),
 ):

@@ -65,6 +65,21 @@ def _turns(found: Iterable[Any], next_only: bool, live: bool) -> Iterator[Any]:
             yield {"dialogue": number, "turn": None, "queries": [], "error": str(error)}
 
 
+def serve(
+    model: Model,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="With 0, any free one.")] = 8000,
+    host: Annotated[str, typer.Option(help="The address to listen on. There is no authentication.")] = "127.0.0.1",
+    max_bytes: Annotated[int, typer.Option(min=1, help="The largest request.")] = 1_000_000,
+    precision: Precision = "fp32",
+) -> None:
+    """Serve a query producer: POST /query with {"messages": [...]} gives {"queries": [...]}."""
+    from rejoinder import serving
+    from rejoinder.recipes.exports import find_export
+
+    find_export(model, "semidqg")
+    serving.serve(model, host, port, max_bytes, precision)
+
+
 def simulate(
     model: Model,
     starters: Annotated[str, typer.Argument(metavar="STARTERS", help="Conversations whose openings start new ones.")],

@@ -12,7 +12,7 @@ from rejoinder.experiments.plan import Plan, Row, Table
 from rejoinder.experiments.rendering import draw_curves
 from rejoinder.experiments.results import Result, Seeds, find_results, values_of, with_shared_seeds
 from rejoinder.experiments.running import PLAN_FILE
-from rejoinder.experiments.statistics import paired_interval
+from rejoinder.reports.statistics import paired_interval
 from rejoinder.reports.summary import Cells, headlines
 from rejoinder.runs.files import read_json
 

@@ -51,8 +51,9 @@ RECIPES = {
         _later("recipes.semidqg.data:read"),
         _later("recipes.semidqg.recipe:train"),
         stages=("supervised", "pseudo_label", "reinforce"),
-        metrics=("f1", "bleu1", "bleu2", "rouge1", "rouge2", "rougeL"),
+        metrics=("mrr", "ndcg", "f1", "bleu1", "bleu2", "rouge1", "rouge2", "rougeL"),
         headlines=(
+            *("mrr", "ndcg", "recall", "gain", "gain_low", "gain_high", "search_accuracy"),
             "f1",
             "bleu1",
             "bleu2",

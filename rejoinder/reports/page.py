@@ -29,6 +29,7 @@ meter { width: 12rem }
 
 
 def _of_one(run: sections.Record) -> Iterator[Html]:
+    yield from sections.retrieval(run)
     yield from sections.stages(run)
     yield from sections.learning_curves([run])
     for section in (sections.pseudo_labels, sections.rollouts, sections.times):

@@ -8,7 +8,7 @@ from typing import Any
 
 from rejoinder.reports.charts import curves, histogram
 from rejoinder.reports.markup import Html, table, tag
-from rejoinder.reports.summary import stage_table
+from rejoinder.reports.summary import stage_table, won_and_lost
 from rejoinder.runs import migration
 from rejoinder.runs.files import check_format, read_json, read_table
 
@@ -17,7 +17,17 @@ _CURVES = {
     "valid": "f1|perplexity|mrr|(custom_)?reward",
     "train": "(.+_)?reward|advantage|kl|entropy|no_signal|.+_share",
 }
-_COLUMNS = re.compile("output|.*reward|bonus|advantage|kl|entropy|relevance|coherence|flow|category|proposed|trained")
+_COLUMNS = re.compile(
+    "output|.*reward|bonus|advantage|kl|entropy|relevance|coherence|flow|category|form|proposed|trained"
+)
+
+
+_VERDICT = (
+    "On {turns:,} {split} turns its MRR@10 is {mrr:.3f}, which is {gain:+.3f} against the best simple query "
+    "({simple}), with a 95% interval from {gain_low:+.3f} to {gain_high:+.3f}. It won {won:.0%} of the turns and "
+    "lost {lost:.0%}."
+)
+_NO_LABELS = " Those turns have no labels, so the passages that their replies match count as right."
 
 
 class Record:
@@ -81,6 +91,24 @@ def pseudo_labels(run: Record) -> Iterator[Html]:
                     for r in shown
                 ),
             )
+
+
+def retrieval(run: Record) -> Iterator[Html]:
+    if not (file := run.folder / "predictions/export.parquet").exists():
+        return
+    rows, splits = read_table(file), run.summary["stages"]["export"]
+    figures = splits[split := "test" if "test" in splits else "valid"]
+    verdict = _VERDICT + _NO_LABELS * figures["from_replies"]
+    yield from (
+        tag("h2", "The exported producer"),
+        tag("p", verdict.format(split=split, simple=rows[0]["simple"], **figures)),
+    )
+    for title, examples in won_and_lost(rows, _EXAMPLES).items():
+        lines = ([_lately(row["history"]), row["query"], row["mrr"], row["simple_mrr"]] for row in examples)
+        yield from (
+            tag("h3", title),
+            table(("latest history", "query", "reciprocal rank", "the simple query's"), lines),
+        )
 
 
 def rollouts(run: Record) -> Iterator[Html]:

@@ -1,6 +1,6 @@
 """The figures of a summary that are shown first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -30,3 +30,12 @@ def stage_table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[Any]]]
         if split in splits and stage != "ranking"
     ]
     return ["stage", "split", *names], rows
+
+
+def won_and_lost(rows: Sequence[Mapping[str, Any]], count: int) -> dict[str, list[Mapping[str, Any]]]:
+    """Return the turns on which a producer gained the most over the simple query, and those on which it lost most."""
+    ranked = sorted((row for row in rows if row.get("gain")), key=lambda row: -row["gain"])
+    return {
+        "Won": [row for row in ranked[:count] if row["gain"] > 0],
+        "Lost": [row for row in ranked[::-1][:count] if row["gain"] < 0],
+    }

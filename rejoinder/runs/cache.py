@@ -5,17 +5,18 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from rejoinder.errors import RejoinderError
-from rejoinder.runs.files import checksums, read_json, replacing
+from rejoinder.runs.files import checksums, read_arrays, read_json, replacing, write_arrays, write_json
 from rejoinder.scratch import PREFIX, cache_home, scratch_folder
 
 RESULT = "result.json"
@@ -37,8 +38,12 @@ def versions() -> dict[str, str]:
 
 def task_key(inputs: Any) -> str:
     """`inputs` is JSON, in which settings may stand."""
-    text = json.dumps([inputs, versions()], sort_keys=True, default=lambda settings: settings.model_dump(mode="json"))
-    return UNHASHED * (UNHASHED in text) + hashlib.sha256(text.encode()).hexdigest()[:32]
+    encoder = json.JSONEncoder(sort_keys=True, default=lambda settings: settings.model_dump(mode="json"))
+    key, unhashed = hashlib.sha256(), False
+    for piece in encoder.iterencode([inputs, versions()]):  # In pieces, since the inputs may be a million passages.
+        key.update(piece.encode())
+        unhashed |= piece.lstrip('[, "').startswith(UNHASHED)
+    return UNHASHED * unhashed + key.hexdigest()[:32]
 
 
 def seal(folder: Path, result: Any) -> dict[str, str]:
@@ -116,6 +121,18 @@ class Cache:
             _log.warning("Not cached. %s", str(error).splitlines()[0])
         with FileLock(self.root.with_name("locks") / "trim"):
             self._trim()
+
+    def array(self, inputs: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Return an array that belongs to no run, such as an index. `inputs` is all that it depends on."""
+        with self.reserve(key := task_key(inputs)), scratch_folder() as scratch:
+            if self.fetch(key, folder := scratch / "array"):
+                return read_arrays(folder / "array.safetensors")[0]["array"]
+            array = compute()
+            if self._takes(key):
+                write_arrays(folder / "array.safetensors", {"array": array})
+                write_json(folder / RESULT, {"result": {}, "sums": seal(folder, {})})
+                self.store(key, folder)
+            return array
 
     def _trim(self) -> None:
         """Drop the least recently used entries that no run is reading."""

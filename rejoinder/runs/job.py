@@ -8,6 +8,7 @@ from typing import Any
 
 from rejoinder.actors.pool import Pool, in_order
 from rejoinder.actors.runtime import Runtime
+from rejoinder.actors.sharing import SharedFolder
 from rejoinder.actors.weights import Arrays, Snapshot, Version, under
 from rejoinder.actors.worker import Part, prepare_process
 from rejoinder.data.records import Turn
@@ -54,12 +55,15 @@ class Job:
         """An input of each task that depends on that reward."""
 
     def code(self, kind: str, name: str, data: str | None = None) -> Part:
-        """Return the user's `file.py:name` or Python object, as a `UserCode` in any worker."""
-        folder = self.runtime.share_folder(gather_code(name, data, self.scratch / kind))
-        return Part(UserCode, kind, name, folder, OBJECTS.get(name))
+        return share_code(kind, name, data, self.scratch, self.runtime.cluster)
 
     def weights(self, task: Task, part: str) -> Version:
         return self.runtime.version(trained_arrays(task, part))
+
+
+def share_code(kind: str, name: str, data: str | None, scratch: Path, cluster: bool) -> Part:
+    """Return the user's `file.py:name` or Python object, as a `UserCode` in any worker."""
+    return Part(UserCode, kind, name, SharedFolder(gather_code(name, data, scratch / kind), cluster), OBJECTS.get(name))
 
 
 def trained_arrays(task: Task, part: str) -> Arrays:

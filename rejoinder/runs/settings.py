@@ -106,3 +106,7 @@ class RunSettings(Settings):
     custom_reward: CustomRewardSettings = CustomRewardSettings()
     overlap: Overlap = Overlap()
     resources: ResourceSettings = ResourceSettings()
+
+    def measures(self, metric: str) -> bool:
+        """Return whether a run with these settings has this one of its recipe's metrics."""
+        return True

@@ -15,10 +15,12 @@ _LABELS_TRIED = 20
 
 def open_search(settings: SearchSettings) -> Search:
     """From a query to the titles of its results."""
-    if settings.pages:
+    if settings.backend in ("dense", "custom"):
+        raise RejoinderError(f"search.backend={settings.backend} is for the semidqg-rag presets and their models.")
+    if settings.backend == "bm25":
         from rejoinder.search.index import SearchIndex
 
-        search = SearchIndex.load(settings.pages).search
+        search = SearchIndex.load(settings.pages_file).search
     else:
         from rejoinder.search.wikipedia import Wikipedia
 

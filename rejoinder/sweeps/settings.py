@@ -98,7 +98,7 @@ def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
             sweep.settings({key: value})
     recipe = find_recipe(base.recipe)
     stages = tuple(stage for stage in recipe.stages if sweep.fixed.get(f"{stage}.enabled", True))
-    allowed = [f"{stage}.valid.{name}" for stage in stages for name in recipe.metrics]
+    allowed = [f"{stage}.valid.{name}" for stage in stages for name in recipe.metrics if base.measures(name)]
     allowed += [f"{stages[-1]}.valid.custom_reward"] * bool(base.custom_reward.function)
     if search.metric not in allowed:
         raise RejoinderError(f"sweep.metric must be one of {', '.join(allowed)}. Test data never chooses settings.")

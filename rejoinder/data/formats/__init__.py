@@ -100,9 +100,23 @@ def of_text(head: Sequence[str], suffix: str) -> FormatName | None:
     return "gutenberg" if suffix == ".txt" and "" in head else None
 
 
+def _as_dict(message: Any) -> Any:
+    """LangChain and LlamaIndex keep messages as objects, and LangChain also as (role, text) pairs."""
+    if isinstance(message, tuple) and len(message) == 2:
+        return {"role": message[0], "content": message[1]}
+    if isinstance(message, dict) or not hasattr(message, "content"):
+        return message
+    role = getattr(message, "role", None) or getattr(message, "type", "").replace("AIMessageChunk", "ai")
+    calls = [
+        call if isinstance(call, dict) else call.model_dump() for call in getattr(message, "tool_calls", None) or ()
+    ]
+    return {"role": getattr(role, "value", role), "content": message.content, "tool_calls": calls}
+
+
 def from_messages(messages: Any) -> Dialogue:
     """A list of messages that a program passed in."""
     try:
-        return chat.chat({"messages": messages}, ReadSettings())._replace(id=0)
-    except ValueError as error:
+        listed = [*map(_as_dict, messages)] if isinstance(messages, list | tuple) else messages
+        return chat.chat({"messages": listed}, ReadSettings())._replace(id=0)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise RejoinderError(f"Bad conversation: {error}.") from None

@@ -9,6 +9,7 @@ from rejoinder.data.reading import read_dialogues, read_labelled, unlabelled_tur
 from rejoinder.data.records import Message, Turn
 from rejoinder.data.streams import draw, hold_out
 from rejoinder.errors import RejoinderError
+from rejoinder.recipes.semidqg.rag.data import Logs, read_logs
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings
 from rejoinder.seeds import derive_seed
 
@@ -30,7 +31,9 @@ def _dialogues_of(turns: Iterable[Turn]) -> Iterable[tuple[Message, ...]]:
     return {id(turn.messages): turn.messages for turn in turns}.values()
 
 
-def read(settings: SemiDqgSettings) -> Data:
+def read(settings: SemiDqgSettings) -> Data | Logs:
+    if settings.rag.enabled:
+        return read_logs(settings)
     files = settings.data
     source = files.training_file
     train, valid, test = (read_labelled(file, files) if file else [] for file in (source, files.valid, files.test))

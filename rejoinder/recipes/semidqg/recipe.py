@@ -2,6 +2,8 @@
 
 from rejoinder.recipes.semidqg import pseudo_labels
 from rejoinder.recipes.semidqg.data import Data
+from rejoinder.recipes.semidqg.rag.data import Logs
+from rejoinder.recipes.semidqg.rag.recipe import train_for_retrieval
 from rejoinder.recipes.semidqg.reinforcement import reinforce
 from rejoinder.recipes.semidqg.reports import Reports
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings
@@ -9,7 +11,9 @@ from rejoinder.recipes.semidqg.stages import Labels, Model, Stages
 from rejoinder.runs.job import Job
 
 
-def train(job: Job, settings: SemiDqgSettings, data: Data) -> None:
+def train(job: Job, settings: SemiDqgSettings, data: Data | Logs) -> None:
+    if isinstance(data, Logs):
+        return train_for_retrieval(job, settings, data)
     stages = Stages(job, settings, data)
     report = Reports(stages)
     if settings.few_shot.model:

@@ -3,7 +3,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from rejoinder.policies.settings import InputSettings
-from rejoinder.rewards.settings import QueryRewardSettings, Similarity
+from rejoinder.rewards.settings import QueryRewardSettings, ReplySettings, Similarity
 from rejoinder.runs.settings import DataSettings, RunSettings, Schedule
 from rejoinder.search.settings import SearchSettings
 from rejoinder.settings import Settings
@@ -39,6 +39,8 @@ class ScratchSettings(Settings):
 
 
 class SupervisedSettings(Schedule):
+    enabled: bool = True
+    """Run Stage 1, where there are labels. Only the `rag` presets can do without."""
     train_ra: bool = True
     """Train RA too. Only a run that ends with Stage 1 can do without."""
 
@@ -53,7 +55,7 @@ class PseudoLabelSettings(Schedule):
     select: Literal["similarity", "qp_probability", "ra_probability"] = "similarity"
     """Keep those that pass Eq. 2, or those that a model finds likeliest (by Eq. 3)."""
     share: float = Field(0.5, gt=0, le=1)
-    """The share that selection by probability keeps."""
+    """The share that selection by probability keeps, or under `rag` the share whose replies match a passage best."""
     scenario: Literal["cross_domain", "low_resource", "scratch", "joint"] = "cross_domain"
     """`cross_domain` goes on from Stage 1. The others restart from the pretrained model: `scratch` on the pseudo labels
     alone, `joint` on those mixed with the real ones, and `low_resource` on those and then the real ones."""
@@ -112,10 +114,34 @@ class FewShotSettings(Settings):
         return self
 
 
+class RagSettings(Settings):
+    """A query producer that is trained for retrieval from `search.pages`, in the place of a language model."""
+
+    enabled: bool = False
+    """Train that producer. Of the settings for a language model, only `input.abstain_from` then applies."""
+    sentence_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The frozen model with which it compares texts. For languages other than English, name a multilingual one."""
+    memory: PositiveInt = 10_000
+    """The most passages that it remembers. Of a larger index it keeps those that the logs match best."""
+    least_turns: NonNegativeInt = 1400
+    """`pseudo_label.share` of the turns are kept, but at least this many, up to 85% of them."""
+    measured_turns: PositiveInt = 2000
+    """The most turns of the validation data, and of the test data, that are measured."""
+    reply: ReplySettings = ReplySettings()
+
+
 class SemiDqgSettings(RunSettings):
     FILES = (*RunSettings.FILES, "data.unlabeled", "search.pages")
-    MODELS = ("model", "scratch.tokenizer", "few_shot.model", "pseudo_label.sentence_encoder")
-
+    MODELS = (
+        "model",
+        "scratch.tokenizer",
+        "few_shot.model",
+        "pseudo_label.sentence_encoder",
+        "rag.sentence_encoder",
+        "search.model",
+    )
+    CODE = (*RunSettings.CODE, "search.function")
+    CODE_DATA = (*RunSettings.CODE_DATA, "search.data")
     data: QueryData = QueryData()
     model: str = "google-t5/t5-small"
     """The causal or sequence-to-sequence model that QP and RA start from: a hub name or a folder."""
@@ -130,10 +156,14 @@ class SemiDqgSettings(RunSettings):
     supervised: SupervisedSettings = SupervisedSettings(epochs=3)
     pseudo_label: PseudoLabelSettings = PseudoLabelSettings(learning_rate=1e-4)
     reinforce: ReinforceSettings = ReinforceSettings(learning_rate=5e-5, batch_size=32)
+    rag: RagSettings = RagSettings()
     search: SearchSettings = SearchSettings()
     few_shot: FewShotSettings = FewShotSettings()
     ranking_analysis: bool = False
     """Also report, as the stage `ranking`, how well QP and RA order the candidates with which Stage 3 starts."""
+
+    def measures(self, metric: str) -> bool:
+        return (metric in ("mrr", "ndcg")) == self.rag.enabled
 
     @model_validator(mode="after")
     def _later_stages_have_what_they_need(self) -> Self:
@@ -141,6 +171,10 @@ class SemiDqgSettings(RunSettings):
             self.pseudo_label.enabled or self.reinforce.enabled or self.ranking_analysis
         ):
             raise ValueError("supervised.train_ra=false needs pseudo_label.enabled=false and reinforce.enabled=false")
+        if not (self.supervised.enabled or self.rag.enabled):
+            raise ValueError("supervised.enabled=false needs a semidqg-rag preset")
+        if self.rag.enabled and self.search.backend in (None, "wikipedia"):
+            raise ValueError("rag needs search.backend=bm25, dense or custom")
         if self.custom_reward.function and not self.reinforce.enabled:
             raise ValueError("custom_reward needs reinforce.enabled=true")
         return self

@@ -1,38 +1,40 @@
 """A trained query producer in use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Self
 
+from rejoinder.actors.pool import Pool
 from rejoinder.actors.worker import Part
 from rejoinder.data.formats import from_messages
 from rejoinder.data.reading import read_labelled
 from rejoinder.data.records import Turn
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.episodes import outputs_of
 from rejoinder.policies.query import producer
 from rejoinder.policies.settings import InputSettings
 from rejoinder.recipes.exports import find_export, local_pool
 from rejoinder.recipes.semidqg.evaluation import Predictor, evaluate, evaluate_recall
+from rejoinder.recipes.semidqg.rag.export import evaluate_retrieval, exported_producer
 from rejoinder.search.recall import Search, open_search, require_titles
 from rejoinder.search.settings import SearchSettings
 
-Messages = Sequence[Mapping[str, Any]]
+Messages = Sequence[Any]
+"""Each is a dict as OpenAI's API writes it, one of LangChain's or LlamaIndex's objects, or a (role, text) pair."""
 _MOST_BEAMS = 64
 
 
 class QueryProducer:
-    def __init__(self, predict: Predictor, abstains: bool) -> None:
-        self._predict, self._abstains = predict, abstains
+    def __init__(self, pool: Pool, model: Part) -> None:
+        self._pool, self._model = pool, model
+        self._method = type(pool.worker.get(model)).queries  # This loads it now, and not at the first query.
 
     @classmethod
     def load(cls, path: str | PathLike[str], precision: str = "fp32") -> Self:
         """From a run's folder, or its `model/`."""
         folder, details = find_export(path, "semidqg")
-        settings = InputSettings(**details["input"])
-        pool, model = local_pool(precision), Part(producer.QueryProducer.load, folder, settings)
-        pool.run(bool, model)  # Load it now, and not at the first query.
-        return cls(Predictor(pool, model), settings.abstains)
+        if "rag" in details:
+            return cls(local_pool(precision), exported_producer(folder, details))
+        return cls(local_pool(precision), Part(producer.QueryProducer.load, folder, InputSettings(**details["input"])))
 
     def query(self, messages: Messages) -> str:
         """The search query for the assistant's next reply. It is empty if the reply needs no search."""
@@ -45,18 +47,19 @@ class QueryProducer:
     def for_turns(self, turns: Sequence[Turn], top_k: int = 1) -> list[list[str]]:
         if not 1 <= top_k <= _MOST_BEAMS:
             raise RejoinderError(f"top_k must be from 1 to {_MOST_BEAMS}.")
-        groups = self._predict.pool.run(producer.QueryProducer.answer, self._predict.model, turns, top_k)
-        found = [[each.text for each in outputs_of(group)] for group in groups]
-        return [list(filter(None, texts)) if texts[0] else [] for texts in found] if self._abstains else found
+        return self._pool.run(self._method, self._model, turns, top_k)
 
     def evaluate(self, turns: Sequence[Turn], search: Search | None = None) -> dict[str, float]:
         if search:
             require_titles(search, turns)
-        found = evaluate(self._predict, turns)
-        return (found.joined(evaluate_recall(search, self._predict, turns, found)) if search else found).metrics
+        found = evaluate(predict := Predictor(self._pool, self._model), turns)
+        return (found.joined(evaluate_recall(search, predict, turns, found)) if search else found).metrics
 
 
 def evaluate_file(model: str, file: str, settings_of: Callable[..., Any], precision: str) -> dict[str, float]:
+    folder, details = find_export(model, "semidqg")
+    if "rag" in details:
+        return evaluate_retrieval(folder, details, local_pool(precision), file, settings_of)
     settings = settings_of(search=SearchSettings())
     turns, search = (
         read_labelled(file, settings.data),

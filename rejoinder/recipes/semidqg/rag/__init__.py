@@ -1,0 +1,1 @@
+"""SemiDQG for retrieval from the user's own passages, with no labels."""
