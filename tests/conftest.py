@@ -70,6 +70,11 @@ def weasul(tmp_path_factory):
     return _toy(tmp_path_factory.mktemp("weasul"), toys.weasul_settings)
 
 
+@pytest.fixture(scope="session")
+def rag(tmp_path_factory):
+    return _toy(tmp_path_factory.mktemp("rag"), toys.rag_settings)
+
+
 @pytest.fixture(params=["semidqg", "weasul"])
 def toy(request):
     return request.getfixturevalue(request.param)

@@ -129,14 +129,14 @@ def _small_talk(rng):
     return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
 
 
-def tiny_sentence_encoder(folder, seed=0):
+def tiny_sentence_encoder(folder, seed=0, words=WORDS):
     torch.manual_seed(seed)
     shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    model = BertModel(BertConfig(vocab_size=4 + len(WORDS), **shape))
+    model = BertModel(BertConfig(vocab_size=4 + len(words), **shape))
     vectors = model.embeddings.word_embeddings.weight.data
     vectors[4:].normal_()
     model.save_pretrained(folder)
-    word_tokenizer(WORDS, "<s> $A </s>").save_pretrained(folder)
+    word_tokenizer(words, "<s> $A </s>").save_pretrained(folder)
     return folder
 
 
@@ -227,4 +227,44 @@ def agent_settings(folder):
         "reinforce.validations": 1,
         "resources.threads": 1,
         "resources.samplers": 1,
+    }
+
+
+ASPECTS = ["price", "hours", "rules", "history"]
+
+
+def _help_desk(rng, labelled):
+    """The second question names no topic, and uses a word for its aspect that no passage has."""
+    topic, aspects = rng.choice(TOPICS), rng.sample(range(4), 2)
+    asked = [f"tell me about {topic} {ASPECTS[aspects[0]]}", f"{FILLER[aspects[1]]} {FILLER[aspects[1]]} that ?"]
+    messages = []
+    for text, aspect in zip(asked, aspects, strict=True):
+        label = {"relevant": [f"{topic}-{aspect}"]} if labelled else {}
+        messages += [
+            {"role": "user", "content": text},
+            {"role": "assistant", "content": f"{topic} {ASPECTS[aspect]} is great", **label},
+        ]
+    thanks = [{"role": "user", "content": "i like user"}, {"role": "assistant", "content": "ok", "relevant": []}]
+    return messages + thanks * (labelled and rng.random() < 0.5)
+
+
+def rag_settings(folder):
+    rng = random.Random(0)
+    passages = [
+        {"_id": f"{t}-{at}", "title": t, "text": f"{each} of {t}"} for t in TOPICS for at, each in enumerate(ASPECTS)
+    ]
+    (folder / "passages.jsonl").write_text("".join(json.dumps(each) + "\n" for each in passages))
+    for name, count in {"logs": 80, "train": 60, "test": 30}.items():
+        write_chat(folder / f"{name}.jsonl", [_help_desk(rng, name != "logs") for _ in range(count)])
+    brief = {"min_steps": 0, "epochs": 12, "learning_rate": 2e-2}
+    return {
+        "preset": "semidqg-rag-cpu",
+        "rag.sentence_encoder": str(tiny_sentence_encoder(folder / "sentences", words=[*WORDS, *ASPECTS])),
+        "data": {"unlabeled": str(folder / "logs.jsonl"), "test": str(folder / "test.jsonl"), "drop_leaks": False},
+        "search.pages": str(folder / "passages.jsonl"),
+        "pool_precision": "fp32",
+        "supervised": brief,
+        "pseudo_label": brief,
+        "reinforce": {"min_steps": 0, "batch_size": 16},
+        "resources": {"threads": 1, "samplers": 1, "cache_gb": 0},
     }

@@ -15,6 +15,8 @@ _UNIT = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _EDGES = "\"'`“”‘’()[]{}<>,;:!?*"
 _CODE = re.compile(r"[A-Za-z].*\d|\d.*[A-Z]|\w[_/\\]\w|\w\w\.[a-z]{2}|^--?[a-z]|[a-z][A-Z]|\d{3}")
 _QUESTION_WORDS, _MOST_CODES, _MOST_UTTERANCES = 64, 6, 40
+_SEARCHED_FOR_CODES = 100_000
+"""Characters of a message."""
 
 
 def pieces(text: str) -> list[tuple[str, tuple[str, ...]]]:
@@ -51,7 +53,7 @@ def question(turn: Turn) -> str:
     asked = [text for role, text in said if role == "user"][:2] or [said[0][1]]
     kept = shortened(asked[0], _QUESTION_WORDS)
     codes = [
-        word for text in asked for word, _ in pieces(shortened(text, 2000)) if len(word) < 200 and _CODE.search(word)
+        word for text in asked for word, _ in pieces(text[:_SEARCHED_FOR_CODES]) if len(word) < 200 and _CODE.search(word)
     ]
     distinct = {re.sub(r"\d+", "0", word): word for word in reversed(codes) if word not in kept}  # Not each time stamp.
     return " ".join([kept, *sorted(distinct.values(), key=lambda word: -sum(map(str.isalpha, word)))[:_MOST_CODES]])
