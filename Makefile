@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/rejoinder demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

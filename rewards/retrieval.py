@@ -87,9 +87,11 @@ def reply_passages(
 
     A passage's score is its likeness to the reply, in words and in meaning, with a share of the history's.
     """
-    replies = [" ".join([*turn.queries, shortened(turn.response, _REPLY_WORDS)]) for turn in turns]
-    cosines, found = embed(replies) @ memory.vectors.T, []
-    for turn, in_words, in_meaning in zip(turns, memory.bm25(replies), cosines, strict=True):
+    replies = [" ".join([*turn.queries, shortened(turn.response, 2 * _REPLY_WORDS)]) for turn in turns]
+    vectors, found = embed(replies), []
+    cosines = vectors @ memory.vectors.T
+    both = cosines + memory.nearest_stretch(vectors)
+    for turn, in_words, in_meaning, match in zip(turns, memory.bm25(replies), both, cosines.max(1), strict=True):
         said = [shortened(text, _REPLY_WORDS) for _, text in newest_first(turn)[:_HISTORY]]
         history = 0.5 ** np.arange(len(said)) @ memory.bm25(said)
         chances = softmax((in_words + settings.cosine * in_meaning + settings.history * history) / settings.temperature)
@@ -98,5 +100,5 @@ def reply_passages(
             for at in best_first(chances, DEPTH)
             if chances[at] > chances.max() / 200
         }
-        found.append((float(in_meaning.max()), likeliest))
+        found.append((float(match), likeliest))
     return found

@@ -32,8 +32,8 @@ class QueryRewardSettings(Settings):
 class ReplySettings(Settings):
     """How a reply points to the passages that it rests on."""
 
-    cosine: NonNegativeFloat = 20.0
-    """Weight of the reply's cosine to a passage, beside its BM25 score."""
+    cosine: NonNegativeFloat = 15.0
+    """Weight of the reply's cosines to a passage and to its nearest sentence, each beside its BM25 score."""
     history: NonNegativeFloat = 0.6
     """Weight of the history's BM25 score, which is halved at each utterance back."""
     temperature: PositiveFloat = 0.7

@@ -1,0 +1,3 @@
+import gc
+
+gc.set_threshold(100_000)  # As the command does, since torch's import makes a million objects that all live on.

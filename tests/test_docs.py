@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerFast
 
 from rejoinder.data.reading import read_labelled
 from rejoinder.recipes.pretrained import make_t5
-from tests import reference
+from tests import reference, toys
 from tests.conftest import output
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +39,7 @@ def test_the_data_pages_examples_say_the_same(write):
 
 
 def test_the_tutorial_and_the_reward_page_run(tmp_path, monkeypatch):
-    """With a tiny T5 under the pretrained one's name, and with no Ray."""
+    """With tiny models under the pretrained ones' names, and with no Ray."""
     monkeypatch.chdir(tmp_path)
     pieces = ByteLevelBPETokenizer()
     pieces.train(
@@ -47,6 +47,7 @@ def test_the_tutorial_and_the_reward_page_run(tmp_path, monkeypatch):
     )
     PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, eos_token="</s>").save_pretrained("pieces")
     make_t5("pieces", 32, 1, 0, Path("google-t5/t5-small"))
+    toys.tiny_sentence_encoder(Path("sentence-transformers/all-MiniLM-L6-v2"))
     for kind, text in blocks("tutorial.md") + blocks("rewards.md"):
         if kind == "yaml":
             Path(text.split()[1]).write_text(text)
@@ -55,7 +56,9 @@ def test_the_tutorial_and_the_reward_page_run(tmp_path, monkeypatch):
             Path("mine.py").write_text(text)
         else:
             for _, *arguments in map(shlex.split, text.splitlines()):
-                quick = ["--local", "supervised.max_steps=4", "resources.threads=1"] * (arguments[0] == "train")
+                quick = ["--local", "supervised.max_steps=4", "resources.threads=1"]
+                quick += ["pseudo_label.max_steps=4", "reinforce.max_steps=2"]
+                quick = quick * (arguments[0] == "train")
                 output(*arguments, *quick)
     assert "reinforce.candidates" in Path("comparison.html").read_text(encoding="utf-8")
     assert "custom_reward_before" in Path("runs/brief/summary.json").read_text()

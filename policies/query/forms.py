@@ -53,7 +53,10 @@ def question(turn: Turn) -> str:
     asked = [text for role, text in said if role == "user"][:2] or [said[0][1]]
     kept = shortened(asked[0], _QUESTION_WORDS)
     codes = [
-        word for text in asked for word, _ in pieces(text[:_SEARCHED_FOR_CODES]) if len(word) < 200 and _CODE.search(word)
+        word
+        for text in asked
+        for word, _ in pieces(text[:_SEARCHED_FOR_CODES])
+        if len(word) < 200 and _CODE.search(word)
     ]
     distinct = {re.sub(r"\d+", "0", word): word for word in reversed(codes) if word not in kept}  # Not each time stamp.
     return " ".join([kept, *sorted(distinct.values(), key=lambda word: -sum(map(str.isalpha, word)))[:_MOST_CODES]])

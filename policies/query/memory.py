@@ -1,6 +1,7 @@
 """What a query producer remembers of an index and of the logs that it learned from."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -15,7 +16,14 @@ from rejoinder.policies.query.forms import pieces, question, shortened
 from rejoinder.search.lexical import Bm25, count_terms, terms
 from rejoinder.search.passages import Passages
 
-_LEAD_WORDS, _KEYWORDS = 80, 32
+_LEAD_WORDS, _KEYWORDS, _STRETCHES, _CHARACTERS_CUT = 80, 32, 6, 1500
+_SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=[。！？])(?=.)")
+
+
+def stretches(text: str) -> list[str]:
+    """Cut the start of a passage into its sentences, joined where there are too many. There is always at least one."""
+    sentences = _SENTENCE_END.split(" ".join(text[:_CHARACTERS_CUT].split()))
+    return [" ".join(part) for part in np.array_split(np.array(sentences, object), min(len(sentences), _STRETCHES))]
 
 
 def choose_passages(index: Bm25, turns: Sequence[Turn], limit: int) -> tuple[np.ndarray, np.ndarray]:
@@ -48,7 +56,10 @@ class Memory:
         """BM25's [terms, passages], as the whole index has them."""
 
     @classmethod
-    def of(cls, passages: Passages, index: Bm25, places: np.ndarray, owners: np.ndarray, vectors: np.ndarray) -> Self:
+    def of(
+        cls, passages: Passages, index: Bm25, places: np.ndarray, owners: np.ndarray, vectors: Sequence[np.ndarray]
+    ) -> Self:
+        """`vectors` has, for each passage, its own vector and then those of its `stretches`."""
         weights, keywords = index.weights[:, places], []
         by_passage = weights.T.tocsr()
         for row, at in enumerate(places):
@@ -68,7 +79,9 @@ class Memory:
         arrays = {
             "places": places,
             "owners": owners,
-            "vectors": vectors,
+            "vectors": np.array([each[0] for each in vectors]),
+            "stretch_vectors": np.concatenate([each[1:] for each in vectors]),
+            "stretch_starts": np.cumsum([0, *(len(each) - 1 for each in vectors)])[:-1],
             "idf": index.idf,
             "text": np.frombuffer(json.dumps(text).encode(), np.uint8),
         }
@@ -95,6 +108,10 @@ class Memory:
         return sparse.csr_array(
             sparse.csr_array(weighted / np.maximum(weighted.sum(1), 1e-6)[:, None])[self.title_of].T
         )
+
+    def nearest_stretch(self, vectors: np.ndarray) -> np.ndarray:
+        """Return each vector's highest cosine to a stretch of each passage."""
+        return np.maximum.reduceat(vectors @ self.arrays["stretch_vectors"].T, self.arrays["stretch_starts"], 1)
 
     def bm25(self, texts: Sequence[str]) -> np.ndarray:
         """Return each text's score for each passage."""

@@ -10,7 +10,7 @@ from rejoinder.policies.query.forms import newest_first, pieces, question, short
 from rejoinder.policies.query.memory import Memory
 from rejoinder.search.lexical import best_first, count_terms
 
-WORD_FEATURES, PASSAGE_FEATURES, TURN_FEATURES = 22, 58, 6
+WORD_FEATURES, PASSAGE_FEATURES, TURN_FEATURES = 22, 62, 6
 CANDIDATES = 128
 _UTTERANCES, _EMBEDDED, _UTTERANCE_WORDS, _MOST_WORDS = 14, 5, 80, 128
 
@@ -126,6 +126,7 @@ def read(
             *(np.roll(lately, shift) for shift in (-1, 1, 2)),
             np.bincount(title_of, lately)[title_of],
             *from_logs,
+            *_padded(memory.nearest_stretch(vectors[:2]) * 4, 2),
         ]
     )
     rough = (

@@ -107,7 +107,7 @@ def settings(preset: Preset, overrides: Overrides = None) -> None:
         print(f"# {meaning}\n{key}: {json.dumps(values[key], ensure_ascii=False)}")
 
 
-def demo(out: Annotated[str, typer.Option(help="A folder for the two runs.")] = "runs/demo") -> None:
+def demo(out: Annotated[str, typer.Option(help="A folder for the runs.")] = "runs/demo") -> None:
     """Train both recipes on the bundled sample, and show what they learned."""
     from rejoinder.demo import run_demo
 

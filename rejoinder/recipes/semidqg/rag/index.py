@@ -14,7 +14,7 @@ from rejoinder.actors.worker import Part
 from rejoinder.data.records import Turn
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.engine.sentences import SentenceEncoder
-from rejoinder.policies.query.memory import Memory, choose_passages
+from rejoinder.policies.query.memory import Memory, choose_passages, stretches
 from rejoinder.recipes.pretrained import gather_sentence_encoder, model_digest
 from rejoinder.recipes.semidqg.rag.data import relevant
 from rejoinder.recipes.semidqg.settings import RagSettings
@@ -55,6 +55,8 @@ class Index:
         )
         self.encoder = Part(SentenceEncoder, SharedFolder(encoder, workers.cluster))
         self.places, self._vectors = {name: at for at, name in enumerate(passages.ids)}, dict[int, np.ndarray]()
+        self._indexed: np.ndarray | None = None
+        """The dense index, where the producer's own encoder made it."""
         self.retriever, self._found = self._retriever(), {"": list[str]()}
 
     def share(self, value: Any) -> Shared[Any]:
@@ -92,7 +94,7 @@ class Index:
         elif model_digest(folder) != model_digest(self.folder):
             encoder = Part(SentenceEncoder, SharedFolder(folder, workers.cluster))
         vectors = self._kept(encoder, folder, [before + self.passages.whole(at) for at in range(len(self.places))])
-        self._vectors = dict(enumerate(vectors)) if encoder is self.encoder and not before else {}
+        self._indexed = vectors if encoder is self.encoder and not before else None
         return Part(
             partial, by_vectors, encoder, search.query_prompt or prompts.get("query") or "", self.share(vectors), ids
         )
@@ -110,10 +112,20 @@ class Index:
         """Return the passages that these turns may need. Their dialogues must be numbers."""
         places, owners = choose_passages(self.bm25, turns, limit)
         if new := [at for at in places.tolist() if at not in self._vectors]:
-            self._vectors.update(
-                zip(new, self._kept(self.encoder, self.folder, [*map(self.passages.whole, new)]), strict=True)
+            cut = [stretches(self.passages.texts[at]) for at in new]
+            wholes = (
+                self._indexed[new]
+                if self._indexed is not None
+                else self._kept(self.encoder, self.folder, [*map(self.passages.whole, new)])
             )
-        return Memory.of(self.passages, self.bm25, places, owners, np.array([self._vectors[at] for at in places]))
+            parts = np.split(
+                self._kept(self.encoder, self.folder, [text for each in cut for text in each]),
+                np.cumsum([*map(len, cut)]),
+            )
+            self._vectors.update(
+                (at, np.vstack([whole, own])) for at, whole, own in zip(new, wholes, parts, strict=False)
+            )
+        return Memory.of(self.passages, self.bm25, places, owners, [self._vectors[at] for at in places])
 
     def label(self, turns: Sequence[Turn], memory: Memory | None = None) -> tuple[list[Turn], np.ndarray]:
         """Give each turn its `WANTED` passages, and say how well its reply matches one. A label counts as certain."""
