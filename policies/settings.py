@@ -103,6 +103,8 @@ class SelfPlaySettings(Settings):
     """Chance of speaking any candidate, rather than one of the two likeliest."""
     samples: int = Field(4, ge=0)
     """Conversations that the policy plays from each opening and trains on. With 0 it trains on the exploring one."""
+    share: float = Field(1.0, gt=0, le=1)
+    """Share of a step's dialogues from whose openings conversations are played."""
     overlap: float = Field(0.8, gt=0, le=1)
     """A reply with more than this word overlap with its speaker's previous turn is a repeat."""
     dull_replies: tuple[str, ...] = (

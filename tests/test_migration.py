@@ -17,7 +17,13 @@ from tests.conftest import output
 from tests.test_storage_faults import interrupt_at
 
 LATER = ("input.message_tokens", "input.ends_with", "data.drop_leaks", "search.contact", "few_shot.endpoint_tokens")
-LATER += ("agent.user_prompt", "user.user_prompt", "weak_supervision.estimator_log_z", "weak_supervision.user_ewc")
+LATER += (
+    "self_play.share",
+    "agent.user_prompt",
+    "user.user_prompt",
+    "weak_supervision.estimator_log_z",
+    "weak_supervision.user_ewc",
+)
 
 
 def without_later(tree):

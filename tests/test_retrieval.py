@@ -71,7 +71,9 @@ def test_passages_read_alike_from_each_kind_of_file(write, tmp_path):
     rows = [{"_id": 7, "title": "Tea", "text": "Green,\nor black"}, {"_id": 8, "title": None, "text": "Owls"}]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
     with (tmp_path / "a.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file, delimiter=";").writerows([("ID", "Title", "Text"), *(row.values() for row in rows)])
+        csv.writer(file, delimiter=";").writerows(
+            [("Export", "May"), ("ID", "Title", "Text"), *(row.values() for row in rows)]
+        )
     for file in (write(rows), tmp_path / "a.parquet", tmp_path / "a.csv"):
         assert read_passages(str(file)) == (["7", "8"], ["Tea", ""], ["Green,\nor black", "Owls"])
     for bad, cause in (

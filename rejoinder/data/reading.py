@@ -1,7 +1,7 @@
 """Files as streams of dialogues and turns."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from rejoinder.data import formats
 from rejoinder.data.containers import NOT_UTF8, NoHeader, Record, Unreadable, records
 from rejoinder.data.files import File, find_files
 from rejoinder.data.formats.chat import SYSTEM_SPEAKS, system_replies
+from rejoinder.data.formats.fields import plain_name
 from rejoinder.data.records import Dialogue, Turn
 from rejoinder.data.settings import FormatName, ReadSettings
 from rejoinder.errors import RejoinderError
@@ -45,10 +46,10 @@ def _cause(error: Exception) -> str:
     return str(error) if isinstance(error, ValueError) else f"a field has the wrong type ({error})"
 
 
-def parse_records(source: str, parse: Callable[[Any], T]) -> Iterator[T]:
-    """For files of other things than dialogues. A table's first row is its header."""
+def parse_records(source: str, parse: Callable[[Any], T], columns: Collection[str]) -> Iterator[T]:
+    """For files of other things than dialogues. A table's header is its first row that has one of these columns."""
     for file in find_files(source):
-        for parsed in _each(file, records(file, lambda cells: len(cells) > 1 or cells == ["title"]), parse):
+        for parsed in _each(file, records(file, lambda cells: any(plain_name(c) in columns for c in cells)), parse):
             if isinstance(parsed, RejoinderError):
                 raise parsed
             yield parsed

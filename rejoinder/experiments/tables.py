@@ -29,15 +29,15 @@ def _difference(name: str, first: tuple[Row, list[Result]], second: tuple[Row, l
     """Each turn's figure is first averaged over the seeds."""
     if first is second or not (values_of(*first, name) and values_of(*second, name)):
         return ""
-    base = fmean(values_of(*first, name))
-    text = f"{fmean(values_of(*second, name)) - base:+.{3 if abs(base) < 1 else 1}f}"
+    style = "+.3f" if abs(base := fmean(values_of(*first, name))) < 1 else "+.1f"
+    text = f"{fmean(values_of(*second, name)) - base:{style}}"
     before, after = ([result.by_turn(row, name) for result in results] for row, results in (first, second))
     turns = list(before[0])
     if not turns or any(list(each) != turns for each in before + after):
         return text  # They were not measured on the same turns.
     means = [np.mean([list(each.values()) for each in side], 0) for side in (before, after)]
     low, high = paired_interval(means[1] - means[0], [turn[0] for turn in turns])
-    return f"{text} [{low:+.1f}, {high:+.1f}]"
+    return f"{text} [{low:{style}}, {high:{style}}]"
 
 
 def lay_out(table: Table, runs: Mapping[str, Seeds]) -> Cells:

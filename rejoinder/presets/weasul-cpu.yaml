@@ -4,6 +4,7 @@ precision: auto
 pool_precision: auto
 data: {dialogues: 30000}
 agent: {temperature: 0.5}
+self_play: {share: 0.55}
 supervised: {epochs: 5, max_steps: 3000, batch_size: 32, learning_rate: 2.5e-3, optimizer: muon, validations: 5}
 user: {epochs: 0.5, max_steps: 500}
 weak_supervision:

@@ -47,7 +47,7 @@ def checksums(folder: Path) -> dict[str, str]:
 
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        draft.write_text(json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> Any:

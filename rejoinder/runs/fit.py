@@ -54,6 +54,8 @@ class Sampling:
     """Whether `credit` needs those. Otherwise they are found only for the batches that are written out."""
     fixed: Snapshot = field(default_factory=dict)
     """The weights of the models that do not learn."""
+    share: float = 1.0
+    """Of each batch's tasks, the share that is played."""
 
 
 @dataclass
@@ -165,7 +167,8 @@ class _Loop:
 
     def _launch(self, step: int, sampling: Sampling) -> list[Future[Groups]]:
         """Have each chunk of a step's tasks played and then scored, by the weights that the schedule names."""
-        job, tasks, launched = self.job, [sampling.tasks[index] for index in self._batch(step)], []
+        job, batch, launched = self.job, self._batch(step), []
+        tasks = [sampling.tasks[index] for index in batch[: math.ceil(sampling.share * len(batch))]]
         weights = sampling.fixed | self.state.in_flight[self.overlap.version_for(step)]
         for at in range(0, len(tasks), self.overlap.chunk_size):
             chunk, seed = tasks[at : at + self.overlap.chunk_size], derive_seed(self.seed, step, at)

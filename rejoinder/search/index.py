@@ -34,7 +34,11 @@ class SearchIndex:
     @classmethod
     def load(cls, source: str | PathLike[str]) -> Self:
         """From records with a `title` and perhaps a `text`, or from the titles in a KILT file."""
-        return cls(page for pages in parse_records(str(source), lambda record: list(_pages(record))) for page in pages)
+        return cls(
+            page
+            for pages in parse_records(str(source), lambda record: list(_pages(record)), ["title"])
+            for page in pages
+        )
 
     def search(self, query: str, count: int) -> Sequence[str]:
         """The best pages' titles. A page that shares no word with the query is never among them."""

@@ -36,7 +36,7 @@ def _passage(record: Any) -> tuple[str | None, str, str]:
 def read_passages(source: str) -> Passages:
     """Read BEIR's `_id`, `title` and `text`. Passages that have no id are numbered from 0."""
     found, seen = Passages([], [], []), set()
-    for number, (own, title, text) in enumerate(parse_records(source, _passage)):
+    for number, (own, title, text) in enumerate(parse_records(source, _passage, _TEXTS)):
         if (name := str(number) if own is None else own) in seen:
             raise RejoinderError(f"{source} has two passages with the id {name!r}.")
         seen.add(name)

@@ -42,7 +42,7 @@ def require_empty(folder: Path) -> None:
 def write_sheets(folder: Path, conversations: Sequence[Mapping[str, Any]], names: Sequence[str]) -> None:
     """Rows and sides are shuffled. Item names carry a hash, so that sheets cannot be read with another key."""
     require_empty(folder)
-    stamp = hashlib.sha256(json.dumps(conversations).encode()).hexdigest()
+    stamp = hashlib.sha256(json.dumps(conversations, default=str).encode()).hexdigest()
     rng, key = random.Random(stamp), {}
     with replacing(folder) as draft:
         draft.mkdir()

@@ -43,6 +43,7 @@ def _sampling(stages: Stages, supervised: Snapshot) -> Sampling:
         reference=Part(partial, add_reference, Part(attrgetter("policy"), parts.reference), settings.agent.temperature),
         penalised=weak.returns.kl > 0,
         fixed={"reference": supervised["modules"]},
+        share=settings.self_play.share,
     )
 
 
