@@ -24,7 +24,7 @@ from rejoinder.actors.muon import muon_step
 from rejoinder.actors.weights import Arrays, Version, as_tensor, load_weights, under, weights_of, with_prefix
 from rejoinder.actors.worker import Part, Worker
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.engine.kernels import autocast
+from rejoinder.policies.engine.kernels import autocast, place
 from rejoinder.policies.losses import Batch, Objective, Update, accumulate
 from rejoinder.scratch import scratch_folder
 from rejoinder.seeds import derive_seed
@@ -79,7 +79,8 @@ class TextLearner(TorchLearner):
         self._device, self._builder = torch.device(self.setup.device), Worker()
         torch.manual_seed(self.setup.seed)
         self.parts = {
-            name: model.to(self._device).eval() for name, model in self._builder.get(self.setup.parts).items()
+            name: place(model, self._device, self.setup.precision).eval()
+            for name, model in self._builder.get(self.setup.parts).items()
         }
         self.initial = {name: Version(weights_of(model), on_ray=False) for name, model in self.parts.items()}
         modules = MultiRLModule(rl_module_specs={})

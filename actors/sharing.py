@@ -35,7 +35,7 @@ class SharedFolder:
     """A folder on the driver's machine. On a cluster, each worker unpacks a copy of it."""
 
     def __init__(self, path: Path, travels: bool = False) -> None:
-        self.key, self._path, self._archive = uuid.uuid4().hex, path, None
+        self.key, self.path, self._archive = uuid.uuid4().hex, path, None
         if travels:
             archive = io.BytesIO()
             with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
@@ -44,7 +44,7 @@ class SharedFolder:
 
     def unpacked(self, lifetime: ExitStack) -> Path:
         if self._archive is None:
-            return self._path
+            return self.path
         with tarfile.open(fileobj=io.BytesIO(self._archive.get())) as tar:
             tar.extractall(folder := lifetime.enter_context(scratch_folder()), filter="data")
         return folder

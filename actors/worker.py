@@ -14,7 +14,7 @@ from torch import nn
 
 from rejoinder.actors.sharing import Shared, SharedFolder
 from rejoinder.actors.weights import Snapshot, load_weights
-from rejoinder.policies.engine.kernels import autocast, freeze
+from rejoinder.policies.engine.kernels import autocast, freeze, place
 
 
 class Compute(NamedTuple):
@@ -102,7 +102,7 @@ class Worker:
             load_weights(built, version.get())
             changed, self._versions[value.key] = True, version.key
         if changed and self.compute and isinstance(built, nn.Module):
-            freeze(built.to(self.compute.device), self.compute.precision)
+            freeze(place(built, torch.device(self.compute.device), self.compute.precision), self.compute.precision)
         return built
 
 

@@ -4,8 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rejoinder.data.records import Entry, Turn, one_line
+from rejoinder.data.records import Entry, Turn, as_entries, one_line
+from rejoinder.errors import RejoinderError
 from rejoinder.policies.engine.interface import Candidate, Tokens
+
+FAILED = "failed"
+"""The ending of an episode that a user or a judge at an endpoint could not finish. It is never trained on."""
 
 
 @dataclass
@@ -16,6 +20,8 @@ class Step:
     """Its text, and the token ids with their log-probability as they were sampled."""
     state: Any = None
     """What the policy read, such as the token ids of its prompt."""
+    message: Entry | None = None
+    """Its message, where that calls tools."""
     position: int = 0
     """The place of its message in `Episode.said`."""
     version: int = 0
@@ -47,6 +53,12 @@ class Episode:
     """Whether its messages are chosen in some other way than by sampling the policy."""
     vectors: dict[str, Any] = field(default_factory=dict)
     """The sentence vectors that anyone has needed so far, by text. Episodes that are played together share them."""
+    memory: dict[Any, Any] = field(default_factory=dict)
+    """What the speakers have read so far. Episodes share it while they are being played."""
+    tools: list[Entry] | None = None
+    """The JSON schemas of the tools that its environment offers."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What its environment found out, such as which user it met."""
 
     @property
     def messages(self) -> list[Entry]:
@@ -57,20 +69,39 @@ class Episode:
         """The record's own fields, such as a goal."""
         return dict(self.task.extra or {})
 
+    @property
+    def record(self) -> dict[str, Any]:
+        """The task as the file has it, with its logged `messages`."""
+        return self.fields | {"messages": as_entries(self.task.context, self.task.messages)}
+
+    @property
+    def replies(self) -> list[Step]:
+        """The steps that spoke to the user, and called no tool."""
+        return [step for step in self.steps if not step.message]
+
     def take(self, step: Step) -> "Episode":
         step.position = len(self.said)
         self.steps.append(step)
-        self.said.append({"role": "assistant", "content": step.output.text})
+        self.said.append(step.message or {"role": "assistant", "content": step.output.text})
         return self
+
+    def fail(self, cause: object) -> None:
+        self.ending, self.notes["failure"] = FAILED, str(cause)
 
     def utterances(self, stop: int | None = None) -> list[tuple[str, str]]:
         """Return the role and the words of each utterance, without tools, up to that place in `said`."""
         earlier = [(message.role, text) for message in self.task.history() if (text := message.text)]
-        return [*earlier, *((entry["role"], one_line(entry["content"])) for entry in self.said[:stop])]
+        spoken = (entry for entry in self.said[:stop] if entry["role"] != "tool" and "tool_calls" not in entry)
+        return [*earlier, *((entry["role"], one_line(entry["content"])) for entry in spoken)]
 
     def as_record(self) -> dict[str, Any]:
         """Return it in the chat format."""
-        return {**self.fields, "messages": self.messages, "ending": self.ending}
+        return {
+            **self.fields,
+            **({"tools": self.tools} if self.tools else {}),
+            "messages": self.messages,
+            "ending": self.ending,
+        }
 
 
 Groups = list[list[Episode]]
@@ -87,6 +118,14 @@ def steps_of(episodes: Iterable[Episode]) -> list[Step]:
 
 def outputs_of(episodes: Iterable[Episode]) -> list[Candidate]:
     return [step.output for step in steps_of(episodes)]
+
+
+def finished(groups: Groups) -> Groups:
+    """Return the groups without their failed episodes. If none is left, the cause is an error."""
+    kept = [own for group in groups if (own := [each for each in group if each.ending != FAILED])]
+    if groups and not kept:
+        raise RejoinderError(f"Every episode failed: {groups[0][0].notes['failure']}")
+    return kept
 
 
 def learned_from(groups: Groups) -> Groups:

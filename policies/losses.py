@@ -13,9 +13,11 @@ from torch import Tensor, nn
 
 from rejoinder.policies.engine.batching import batches_by_length
 from rejoinder.policies.engine.kernels import autocast
-from rejoinder.policies.episodes import Groups, Step, by_state, episodes_of, states_and_outputs, steps_of
+from rejoinder.policies.episodes import Episode, Groups, Step, by_state, states_and_outputs
 from rejoinder.policies.speakers import DialoguePolicy
 from rejoinder.seeds import derive_seed
+
+_TOKENS_TOGETHER = 2048
 
 
 class Term(NamedTuple):
@@ -96,14 +98,33 @@ def policy_gradient(logprobs: Tensor, sampled_logprobs: Tensor, advantages: Tens
     return weighted_likelihood(logprobs, ratio * advantages)
 
 
+def _cost(policy: DialoguePolicy, steps: list[Step]) -> int:
+    return policy.cost(*states_and_outputs(by_state(steps)))
+
+
+def _scored_together(policy: DialoguePolicy, group: list[Episode]) -> list[list[Step]]:
+    """Gather a group's steps that have an advantage, so that the policy reads once what they have in common."""
+    episodes = [own for episode in group if (own := [step for step in episode.steps if step.advantage])]
+    if not policy.shares_prefixes:
+        return by_state(step for own in episodes for step in own)
+    items: list[list[Step]] = []
+    for own in sorted(episodes, key=lambda own: own[-1].state):
+        if items and _cost(policy, items[-1] + own) <= _TOKENS_TOGETHER:
+            items[-1] += own
+        else:
+            items.append(own)
+    return items
+
+
 def policy_term(policy: DialoguePolicy, groups: Groups, max_ratio: float, weight: float = 1.0) -> Term:
     """Return the policy gradient on the tokens that were sampled, averaged over those that have an advantage."""
-    items = by_state(step for step in steps_of(episodes_of(groups)) if step.advantage)
+    items = [item for group in groups for item in _scored_together(policy, group)]
     tokens = sum(len(step.output.tokens) for item in items for step in item)
 
-    def losses(batch: list[list[Step]]) -> dict[str, Tensor]:
+    def losses(some: list[list[Step]]) -> dict[str, Tensor]:
+        batch = by_state(step for item in some for step in item)
         logprobs = policy.score(*states_and_outputs(batch), policy.settings.temperature)
         sampled, advantages = logprobs.new_tensor([(s.output.logprob, s.advantage) for item in batch for s in item]).T
         return {"policy_loss": weight / tokens * policy_gradient(logprobs, sampled, advantages, max_ratio)}
 
-    return Term(losses, items, [policy.cost(*states_and_outputs([item])) for item in items])
+    return Term(losses, items, [_cost(policy, item) for item in items])

@@ -45,7 +45,8 @@ def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
 def scored(message: Mapping[str, Any]) -> str:
     """A message of a simulated conversation, with the scores that it has."""
     scores = ", ".join(f"{name} {score:.2f}" for name, score in message.get("scores", {}).items() if score is not None)
-    return plain(message["content"]) + (f"   ({scores})" if scores else "")
+    calls = (f"{each['function']['name']}({each['function']['arguments']})" for each in message.get("tool_calls", ()))
+    return plain(" ".join(filter(None, [message["content"], *calls]))) + (f"   ({scores})" if scores else "")
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:

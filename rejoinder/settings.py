@@ -3,10 +3,10 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from rejoinder.errors import RejoinderError
 
@@ -14,6 +14,9 @@ Precision = Literal["auto", "fp32", "bf16"]
 FrozenPrecision = Literal["auto", "fp32", "bf16", "int8"]
 CODE_NAME = r"^(.+\.py:\w+|python:.+)$"
 """How a setting names the user's code: by its file, or as an object that was given to `train`."""
+CodeNames = Annotated[
+    tuple[Annotated[str, Field(pattern=CODE_NAME)], ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)
+]
 
 
 class Settings(BaseModel):

@@ -1,6 +1,7 @@
 """Python that the user wrote: which files it needs, loading it, and naming it when it fails."""
 
 import ast
+import asyncio
 import hashlib
 import importlib.util
 import inspect
@@ -9,8 +10,10 @@ import re
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,7 @@ MODULES: set[str] = set()
 """The user's modules that this process holds, which workers on other machines could not import."""
 
 _SECONDS_BETWEEN_NOTICES = 60.0
+_CALLS_AT_ONCE = 16
 _log = logging.getLogger(__name__)
 
 
@@ -53,10 +57,16 @@ def name_object(value: Any, setting: str) -> str:
     return name
 
 
+def short_name(name: str) -> str:
+    """Return the function's or the class's own name, in lower case."""
+    return re.sub(r"\W", "", name.rpartition(":")[2].split(" as ")[0]).lower()
+
+
 class UserCode:
     def __init__(self, kind: str, name: str, folder: Path | None = None, given: Any = None) -> None:
         """`name` is `file.py:name`, or that of the `given` object. A worker's `folder` holds `CODE` and `DATA`."""
         self.title, self._given, self.data = f"The {kind} {name}", given, [*(folder / DATA).glob("*")] if folder else []
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         file, _, self._name = name.rpartition(":")
         self._file = folder / CODE / Path(file).name if folder else Path(file).expanduser().absolute()
 
@@ -83,6 +93,24 @@ class UserCode:
         found = self.load()
         with self.blamed():
             return found(*self.data) if isinstance(found, type) else found
+
+    def each(self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Call the user's function with each tuple, on copies that it may change. An async one runs concurrently."""
+        found = [function(*deepcopy(arguments)) for arguments in calls]
+        if not any(map(inspect.iscoroutine, found)):
+            return found
+
+        async def together() -> list[Any]:
+            room = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+            async def one(waiting: Any) -> Any:
+                async with room:
+                    return await waiting
+
+            return await asyncio.gather(*map(one, found))
+
+        with ThreadPoolExecutor(1) as thread:  # A notebook's own loop is already running in this one.
+            return thread.submit(lambda: self._runner.run(together())).result()
 
     def _where(self, frames: traceback.StackSummary) -> str:
         lines = [frame.lineno for frame in frames if frame.filename == str(self._file)]

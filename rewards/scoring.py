@@ -8,6 +8,7 @@ from typing import Any
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.engine.batching import score_in_batches
 from rejoinder.policies.episodes import (
+    FAILED,
     Episode,
     Groups,
     Step,
@@ -33,9 +34,10 @@ class Scoring:
     def __call__(self, groups: Groups) -> Groups:
         if self.extend:
             self.extend(groups)
-        episodes = episodes_of(groups)
-        for name, reward in self.rewards.items():
-            for episode, found in _paired(name, episodes, reward(groups)):
+        going = [own for group in groups if (own := [each for each in group if each.ending != FAILED])]
+        episodes = episodes_of(going)
+        for name, reward in self.rewards.items() if going else ():
+            for episode, found in _paired(name, episodes, reward(going)):
                 for owner, value in (
                     _paired(name, episode.steps, found) if isinstance(found, list | tuple) else [(episode, found)]
                 ):
@@ -57,7 +59,7 @@ def _paired(name: str, owners: Sequence[Any], found: Iterable[Any]) -> Iterable[
 def add_reference(model: Any, temperature: float, groups: Groups) -> Groups:
     """Give each step its log-probability under this model, from which the KL divergence is estimated."""
     items = by_state(steps_of(episodes_of(learned_from(groups))))
-    logprobs = score_in_batches(model, *states_and_outputs(items), temperature).tolist()
+    logprobs = score_in_batches(model, *states_and_outputs(items), temperature).tolist() if items else []
     for step, logprob in zip((step for item in items for step in item), logprobs, strict=True):
         step.reference = logprob
     return groups

@@ -4,7 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from rejoinder.settings import CODE_NAME, Settings
+from rejoinder.endpoints import EndpointSettings
+from rejoinder.settings import CODE_NAME, CodeNames, Settings
 
 Similarity = Literal["f1", "rouge", "sbert"]
 Module = Literal["relevance", "coherence", "flow"]
@@ -119,3 +120,34 @@ class CustomRewardSettings(Settings):
 
     def mixed(self, built_in: float, custom: float) -> float:
         return (1 - self.weight) * built_in + self.weight * custom
+
+
+class RubricSettings(EndpointSettings):
+    rubric: str = "The assistant did what the user needed, correctly and briefly."
+    """What the judge grades each conversation by."""
+    fields: tuple[str, ...] = ("goal",)
+    """The fields of the record that it is shown."""
+    weight: float = 1.0
+    """The weight of its score, which runs from 0 to 1."""
+
+
+class EpisodeRewardSettings(Settings):
+    """An assistant's rewards, which are weighted and added up."""
+
+    functions: CodeNames = ()
+    """`file.py:name` of each function from the messages and the record to a number, or of a class of such."""
+    weights: tuple[float, ...] = ()
+    """A weight for each of those. Default: 1. A function with the weight 0 is only reported."""
+    judge: RubricSettings = RubricSettings()
+    weasul: str | None = None
+    """The folder of a finished WeaSuL run, whose quality modules and estimator then grade each reply."""
+    quality: float = 0.1
+    """With `reward.weasul`: the weight of the lowest module score's logit."""
+    estimator: float = 0.1
+    """With `reward.weasul`: the weight of the estimator's reward."""
+
+    @model_validator(mode="after")
+    def _one_weight_each(self) -> Self:
+        if self.weights and len(self.weights) != len(self.functions):
+            raise ValueError("weights needs one number for each of functions")
+        return self

@@ -119,7 +119,8 @@ def write(tmp_path):
 def serve(monkeypatch):
     """Starts a JSON server on loopback, given a function from a request to a status and an answer."""
     monkeypatch.setattr("rejoinder.search.wikipedia.RETRY", RETRY.new(backoff_factor=0))
-    monkeypatch.setattr("rejoinder.endpoints.RETRIES", 0)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
+    monkeypatch.setattr("openai._base_client.MAX_RETRY_DELAY", 0.01)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     servers = []
 

@@ -1,7 +1,7 @@
 import pytest
 
 from rejoinder import RejoinderError
-from rejoinder.endpoints import Endpoint
+from rejoinder.endpoints import Endpoint, EndpointSettings
 
 
 def answer_of(serve, message, finish="stop", seen=None):
@@ -10,7 +10,9 @@ def answer_of(serve, message, finish="stop", seen=None):
             seen.append(str(request.headers))
         return 200, {"choices": [{"message": message, "finish_reason": finish}]}
 
-    return next(Endpoint(serve(answer), "any").answers([[{"role": "user", "content": "Tea?"}]]))
+    return next(
+        Endpoint(EndpointSettings(url=serve(answer), model="any")).answers([[{"role": "user", "content": "Tea?"}]])
+    )
 
 
 @pytest.mark.parametrize("content", ["<think>Hm.\n</think>\ntea", "Hm.</think>tea", [{"type": "text", "text": "tea"}]])

@@ -74,7 +74,7 @@ class Shop:
         self.item, self.heard = item, []
         return "tell me about that"
 
-    def respond(self, text):
+    def user_reply(self, text):
         self.heard.append(text)
         return ("well", -0.5) if len(self.heard) < 2 else None
 
@@ -96,12 +96,10 @@ def test_an_environment_class_and_a_reward_go_to_ray_as_objects(settings, write,
 
 
 def test_a_function_speaks_for_the_user_and_groups_with_no_signal_are_named(settings, write, tmp_path, caplog):
-    user = write(
-        "def user(conversations, fields):\n    return ['so' * (len(each) < 4) for each in conversations]", "mine.py"
-    )
+    user = write("def user(messages, record):\n    return 'so' * (len(messages) < 4)", "mine.py")
     rejoinder.train(
         "agent",
-        settings | {"environment.user": f"{user}:user", "reinforce.max_steps": 1},
+        settings | {"user.function": f"{user}:user", "reward.functions": [lambda *_: 1], "reinforce.max_steps": 1},
         out=tmp_path / "run",
         local=True,
     )

@@ -218,6 +218,7 @@ def agent_settings(folder):
         "agent.prompt_tokens": 64,
         "agent.reply_tokens": 2,
         "agent.temperature": 1.5,
+        "measured_temperature": 1.5,
         "data.train": tasks,
         "data.valid": tasks,
         "keep_better": False,

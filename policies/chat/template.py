@@ -2,11 +2,13 @@
 
 import json
 import re
+import sys
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from itertools import groupby
+from itertools import chain, groupby
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from transformers import AutoTokenizer
 
 from rejoinder.data.records import Entry
 from rejoinder.errors import RejoinderError
+from rejoinder.policies.chat.calls import TOOLS_PREAMBLE, calling_message
 from rejoinder.policies.engine.interface import Tokens
 from rejoinder.policies.engine.language_models import end_of_turn, is_causal
 from rejoinder.policies.engine.vocabulary import Vocabulary
@@ -31,6 +34,8 @@ _BREAK = "\ue000"
 """Put inside a special token that somebody typed. The prompt is tokenized in pieces there, so the token stays text."""
 _FEWEST_TOKENS = 8
 _ASKED = [{"role": "user", "content": "?"}]
+_PROBE_ID = "call00001"
+_NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
 def settled_template(tokenizer: Any) -> str:
@@ -44,9 +49,14 @@ def settled_template(tokenizer: Any) -> str:
     return template.removesuffix("\n") + closing if prompt.rstrip().endswith("<think>") else template
 
 
-def as_the_user_sees(messages: Sequence[Entry], fields: Mapping[str, Any], instruction: str | None) -> list[Entry]:
+def as_the_user_sees(
+    messages: Sequence[Entry],
+    fields: Mapping[str, Any],
+    instruction: str | None,
+    shown: Sequence[str] = ("persona", "goal"),
+) -> list[Entry]:
     """Return a conversation with the roles swapped, and without the assistant's instructions and tools."""
-    about = [f"Your {name}: {fields[name]}" for name in ("persona", "goal") if fields.get(name)]
+    about = [f"Your {name}: {fields[name]}" for name in shown if fields.get(name)]
     swapped = {"user": "assistant", "assistant": "user"}
     said = [{"role": swapped[m["role"]], "content": m["content"]} for m in messages if m["role"] in swapped]
     opening = [{"role": "system", "content": "\n".join([instruction, *about])}] if instruction else []
@@ -106,11 +116,39 @@ class ChatInput:
             cause = "it leaves out a system message or a tool call"
         raise RejoinderError(f"The model's chat template cannot render a conversation: {cause}")
 
-    def _tokens(self, messages: Sequence[Entry], tools: Any) -> Tokens:
+    def _text(self, messages: Sequence[Entry], tools: Any) -> str:
         whole = [m | {"tool_calls": [*map(_parsed, m["tool_calls"])]} if "tool_calls" in m else m for m in messages]
         text = json.dumps([whole, tools], ensure_ascii=False, default=str)
-        pieces = self._render(*json.loads(self._special.sub(lambda m: m[0][0] + _BREAK + m[0][1:], text))).split(_BREAK)
-        return tuple(token for row in self.tokenizer(pieces, add_special_tokens=False).input_ids for token in row)
+        return self._render(*json.loads(self._special.sub(lambda m: m[0][0] + _BREAK + m[0][1:], text)))
+
+    def _encode(self, text: str) -> Tokens:
+        return tuple(chain(*self.tokenizer(text.split(_BREAK), add_special_tokens=False).input_ids))
+
+    def _tokens(self, messages: Sequence[Entry], tools: Any) -> Tokens:
+        return self._encode(self._text(messages, tools))
+
+    def reply(self, message: Entry) -> Tokens:
+        """Return the tokens with which the model would write an assistant's message, and its tool calls."""
+        if "tool_calls" not in message:
+            return self.vocabulary.encode([message["content"]])[0]
+        results = [{"role": "tool", "content": "?", "tool_call_id": _PROBE_ID}]
+        own = message | {"tool_calls": [call | {"id": _PROBE_ID} for call in message["tool_calls"]]}
+        text, plain = (
+            self._text([*_ASKED, *m], None)
+            for m in ([own, *results], [{"role": "assistant", "content": "\ue001"}, *_ASKED])
+        )
+        written = text[len(commonprefix([text, plain])) :]
+        return (*self._encode(written.partition(self.tokenizer.decode(self.vocabulary.end))[0]), self.vocabulary.end)
+
+    def writes_calls(self) -> bool:
+        """Return whether the template shows tools, and writes a call in a form that can be read back."""
+        call = {"type": "function", "function": {"name": "probe", "arguments": '{"size": 1}'}}
+        tool = {"type": "function", "function": {"name": "probe", "description": "?", "parameters": _NO_PARAMETERS}}
+        message: Entry = {"role": "assistant", "content": "", "tool_calls": [call]}
+        read = calling_message(self.vocabulary.decode([self.reply(message)])[0], 0)
+        return "probe" in self._text(_ASKED, [tool]) and bool(
+            read and read["tool_calls"][0]["function"] == call["function"]
+        )
 
     def prompt(self, messages: Sequence[Entry], tools: Any = None) -> Tokens:
         """Return the prompt for the assistant's next message. Over the budget, the oldest utterances go first."""
@@ -135,3 +173,10 @@ class ChatInput:
             cut = min(excess, (len(own) + 1) // 2)  # A system message keeps its start, and any other its end.
             kept[at] = kept[at] | {"content": self.vocabulary.decode([own[:-cut] if at < first else own[cut:]])[0]}
         return tokens
+
+
+def teach_tools(folder: Path) -> None:
+    """Give the model in a gathered folder a template with tools, unless its own will serve."""
+    if not (own := ChatInput(folder, sys.maxsize)).writes_calls():
+        (file := folder / "chat_template.jinja").unlink(missing_ok=True)
+        file.write_text(TOOLS_PREAMBLE + own.tokenizer.get_chat_template(), encoding="utf-8")

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rejoinder.data.streams import chunks
 from rejoinder.policies.engine.interface import Tokens
 
 _INFERENCE_TOKENS = {"cpu": 4096, "cuda": 65536}
@@ -33,8 +34,12 @@ def score_in_batches(
 ) -> Tensor:
     """Return `policy.score` for any number of states, in batches that are cut by `policy.cost`."""
     costs = [policy.cost([state], [group]) for state, group in zip(states, outputs, strict=True)]
-    found: dict[int, Tensor] = {}
-    for batch in inference_batches(costs, next(policy.parameters()).device):
+    found, batches = dict[int, Tensor](), inference_batches(costs, next(policy.parameters()).device)
+    if getattr(policy, "shares_prefixes", False):  # Sorted, the states that begin alike are neighbours.
+        share = policy.cost(states, outputs) / max(1, sum(costs))
+        order = sorted(range(len(states)), key=states.__getitem__)
+        batches = list(chunks(order, -(-len(order) // max(1, round(len(batches) * share))) or 1))
+    for batch in batches:
         scores = policy.score([states[index] for index in batch], [outputs[index] for index in batch], temperature)
         found.update(zip(batch, scores.split([len(outputs[index]) for index in batch]), strict=True))
     return torch.cat([found[index] for index in range(len(states))])

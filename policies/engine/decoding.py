@@ -53,7 +53,7 @@ class Stepping(Protocol):
 
 
 def decode(steps: Stepping, how: Decoding, max_tokens: int, bans: Bans | None = None) -> list[list[Candidate]]:
-    sources, device = steps.sources, steps.device
+    sources, device, max_tokens = steps.sources, steps.device, how.max_tokens or max_tokens
     beams = how.count > 1 and not how.sample
     search = (_Beams if beams else _Samples)(sources, how, steps.end, max_tokens, device, bans)
     logits = steps.first_logits()

@@ -1,7 +1,7 @@
 """What the engine is asked for, and what it gives back."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 Tokens = tuple[int, ...]
 
@@ -32,3 +32,7 @@ class Decoding:
     seed: int = 0
     empty_from: float | None = None
     """The best output is empty just where that is at least this likely. With None, it competes as any token does."""
+    max_tokens: int | None = None
+    """In the place of the model's own limit."""
+    memory: dict[Any, Any] | None = field(default=None, compare=False)
+    """Where a model may keep what it has read, for later calls with the same weights."""

@@ -40,7 +40,7 @@ def resolve_precision(precision: str, device: torch.device) -> str:
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
-    """Weights stay in fp32. There is no fp16, in which T5 overflows."""
+    """Trained weights stay in fp32. There is no fp16, in which T5 overflows."""
     return torch.autocast(device.type, torch.bfloat16, enabled=resolve_precision(precision, device) == "bf16")
 
 
@@ -75,6 +75,8 @@ class FastProduct(nn.Module):
     frozen: str | None = None
     """The precision that `freeze` promised, until the weights next change."""
     kernel: Kernel | None = None
+    merges = False
+    """Whether an adapter changes its `matrix`, though its own weight is frozen."""
 
     def matrix(self) -> Tensor:
         """[outputs, inputs]."""
@@ -85,12 +87,18 @@ class FastProduct(nn.Module):
         weight = self.matrix()
         small = input.numel() * weight.shape[0] < _SMALL_PRODUCT
         if self.frozen and not torch.is_grad_enabled() and not (small and self.frozen == "fp32"):
-            if self.kernel is None:
-                self.kernel = self._prepare()
-            return self.kernel(input, then)
+            return self.prepared(input, then)
         if _ONEDNN and input.is_cpu and not small and not torch.is_autocast_enabled("cpu"):
-            return ACTIVATIONS[then][0](_OneDnnLinear.apply(input, weight, self.bias))
-        return ACTIVATIONS[then][0](F.linear(input, weight, self.bias))
+            return self.activated(_OneDnnLinear.apply(input, weight, self.bias), then)
+        return self.activated(F.linear(input, weight, self.bias), then)
+
+    def activated(self, product: Tensor, then: str) -> Tensor:
+        return ACTIVATIONS[then][0](product)
+
+    def prepared(self, input: Tensor, then: str) -> Tensor:
+        if self.kernel is None:
+            self.kernel = self._prepare()
+        return self.kernel(input, then)
 
     def _prepare(self) -> Kernel:
         """Convert and lay out the weight once, rather than in every product."""
@@ -148,12 +156,22 @@ def accelerate(model: nn.Module) -> None:
         module.__class__ = _FASTER.get(type(module), type(module))
 
 
+def place(model: nn.Module, device: torch.device, precision: str) -> nn.Module:
+    """Move a model to a device. The frozen weights under adapters are held in bf16 if that is the arithmetic."""
+    dtype = torch.bfloat16 if resolve_precision(precision, device) == "bf16" else torch.float32
+    for base in (module for module in model.modules() if getattr(module, "adapted", False)):
+        for parameter in base.parameters():
+            if not parameter.requires_grad:
+                parameter.data = parameter.data.to(dtype)
+    return model.to(device)
+
+
 def freeze(model: nn.Module, precision: str) -> None:
     """Prepare a model for inference. Call it again whenever its weights change."""
     model.eval()
     for module in model.modules():
-        # A layer under an adapter never changes, so it keeps its kernel.
-        if isinstance(module, FastProduct) and (module.weight.requires_grad or not module.frozen):
+        # A layer that never changes keeps its kernel.
+        if isinstance(module, FastProduct) and (module.weight.requires_grad or module.merges or not module.frozen):
             module.frozen, module.kernel = resolve_precision(precision, module.weight.device), None
 
 

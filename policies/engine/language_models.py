@@ -1,7 +1,5 @@
 """Any Hugging Face language model, causal or sequence-to-sequence, as a policy over token ids."""
 
-import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +7,17 @@ import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
+from rejoinder.policies.engine.attention import take_over_attention
 from rejoinder.policies.engine.kernels import accelerate
 from rejoinder.policies.engine.packed_t5 import PackedT5
+from rejoinder.policies.engine.shared_prefixes import SharedPrefixes
 from rejoinder.policies.engine.through_forward import ThroughForward
 
 
-def token_policy(model: Any, max_tokens: int) -> PackedT5 | ThroughForward:
+def token_policy(model: Any, max_tokens: int) -> PackedT5 | SharedPrefixes | ThroughForward:
     accelerate(model)
+    if take_over_attention(model):
+        return SharedPrefixes(model, max_tokens)
     return (PackedT5 if model.config.model_type in ("t5", "mt5") else ThroughForward)(model, max_tokens)
 
 
@@ -42,23 +44,22 @@ def set_generation(model: Any, tokenizer: Any, end: int, max_tokens: int, **samp
     )
 
 
-def add_adapters(model: Any, rank: int) -> Callable[[], Any]:
-    """Freeze the model, and give its linear layers LoRA in place. Returns what folds them back in for good."""
-    from peft import LoraConfig, get_peft_model
+def with_adapters(model: Any, rank: int | None) -> Any:
+    """Return PEFT's handle on new adapters of that rank. With no rank, PEFT is not even imported, which is slow."""
+    if not rank:
+        return None
+    from rejoinder.policies.engine.adapters import add_adapters
 
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # peft remarks on GPT-2's transposed layers.
-        return get_peft_model(
-            model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
-        ).merge_and_unload
+    return add_adapters(model, rank)
 
 
 def load_tokenizer(folder: Path) -> Any:
     return AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
 
 
-def load_model(folder: Path, dropout: float | None = None) -> Any:
+def load_model(folder: Path, dropout: float | None = None, dtype: Any = torch.float32) -> Any:
     kind = AutoModelForCausalLM if is_causal(folder) else AutoModelForSeq2SeqLM
-    model = kind.from_pretrained(folder, dtype=torch.float32, use_safetensors=True)
+    model = kind.from_pretrained(folder, dtype=dtype, use_safetensors=True)
     if dropout is not None:
         _set_dropout(model, dropout)
     return model

@@ -11,11 +11,11 @@ from rejoinder.data.records import Turn
 from rejoinder.policies.engine.batching import inference_batches
 from rejoinder.policies.engine.interface import Candidate, Decoding, Tokens
 from rejoinder.policies.engine.language_models import (
-    add_adapters,
     load_model,
     load_tokenizer,
     set_generation,
     token_policy,
+    with_adapters,
 )
 from rejoinder.policies.episodes import Episode, Groups, Step, outputs_of
 from rejoinder.policies.query.input import QueryInput
@@ -30,7 +30,7 @@ class QueryProducer(nn.Module):
     def __init__(self, model: Any, tokenizer: Any, settings: InputSettings, lora_rank: int | None = None) -> None:
         super().__init__()
         self.model, self.tokenizer = model, tokenizer
-        self._merge = add_adapters(model, lora_rank) if lora_rank else None
+        self._adapters = with_adapters(model, lora_rank)
         self.input = QueryInput(tokenizer, settings, causal=not model.config.is_encoder_decoder)
         set_generation(model, tokenizer, self.input.end, settings.query_tokens)
         self.policy = token_policy(model, settings.query_tokens)
@@ -43,8 +43,8 @@ class QueryProducer(nn.Module):
 
     def save(self, folder: Path) -> None:
         """As a plain model. With adapters, this one cannot be used afterwards."""
-        if self._merge:
-            self._merge()
+        if self._adapters:
+            self._adapters.merge_and_unload()
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 

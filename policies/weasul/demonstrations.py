@@ -9,6 +9,7 @@ from torch import Tensor
 from rejoinder.data.streams import chunks
 from rejoinder.policies.engine.interface import Tokens
 from rejoinder.policies.episodes import Episode
+from rejoinder.policies.losses import Term
 from rejoinder.policies.speakers import DialoguePolicy
 from rejoinder.policies.weasul.history import ROLES, Example
 
@@ -50,3 +51,11 @@ def log_likelihood(model: DialoguePolicy, shown: Sequence[Demonstration]) -> Ten
     return model.score(
         [state for each in shown for state in each.states], [[r] for each in shown for r in each.replies]
     ).sum()
+
+
+def likelihood_term(model: DialoguePolicy, shown: Sequence[Demonstration], name: str) -> Term:
+    """Return the supervised loss, averaged over the tokens."""
+    tokens = sum(each.tokens for each in shown)
+    return Term(
+        lambda batch: {name: -log_likelihood(model, batch) / tokens}, shown, [each.cost for each in shown], True
+    )

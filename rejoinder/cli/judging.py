@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rejoinder.cli.options import AsJson, Precision, Seed, settings_of
+from rejoinder.cli.options import AsJson, Given, Precision, Seed, SettingsFile, use_of
 
 _SHARES = ("win", "lose", "tie", "preferred")
 _HEADINGS = ("win", "lose", "tie", "wins among the decided")
@@ -18,9 +18,9 @@ def _shares(tally: dict[str, Any]) -> list[Any]:
 
 
 def compare(
-    first: Annotated[str, typer.Argument(metavar="A", help="An agent's run folder, or its model/.")],
+    first: Annotated[str, typer.Argument(metavar="A", help="An agent's run folder, its model/, or a chat model.")],
     second: Annotated[
-        str, typer.Argument(metavar="B", help="The baseline. Both meet its user, and decode as it does.")
+        str, typer.Argument(metavar="B", help="The baseline. Both meet the same user, and decode alike.")
     ],
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="`judge.*`, and `data.*` for reading files.")
@@ -30,36 +30,35 @@ def compare(
     ] = None,
     num_dialogues: Annotated[int, typer.Option(min=1, help="The most starters that are used.")] = 500,
     sheets: Annotated[str | None, typer.Option(help="Also write blind A/B sheets for people, in this folder.")] = None,
+    settings: SettingsFile = None,
     as_json: AsJson = False,
     seed: Seed = 0,
     precision: Precision = "fp32",
 ) -> None:
-    """Let two agents talk from the same starters, and have a model judge which does better."""
+    """Let two agents talk from the same starters, and see which does better, by a judge or by your rewards."""
     from rejoinder import display
-    from rejoinder.recipes.exports import find_export
     from rejoinder.recipes.weasul.sheets import require_empty, write_sheets
-    from rejoinder.rewards.settings import JudgeSettings
 
-    a, b = (find_export(path, "weasul")[0] for path in (first, second))
-    settings = settings_of(overrides, judge=JudgeSettings())
+    use = use_of(first, "compare")
     if sheets:
         require_empty(Path(sheets).expanduser())
-    from rejoinder.recipes.weasul.comparison import Arena
-
-    result = Arena(a, starters, num_dialogues, settings.data, settings.judge, precision).compare(a, b, seed)
+    result = use([first, second], starters, Given(overrides, settings), num_dialogues, seed, precision)
     if sheets:
         write_sheets(Path(sheets).expanduser(), result["conversations"], [first, second])
     if as_json:
         return display.print_json(result)
-    judge = result["judge"]
-    print(f"A model's judgements, not people's, from A's side. Judge {judge['id']}. Intervals are 95%.\n")
-    by_length = [[f"A's replies are {name}", *_shares(tally)] for name, tally in result["by_length"].items()]
+    if judge := result.get("judge"):
+        print(f"A model's judgements, not people's, from A's side. Judge {judge['id']}. Intervals are 95%.\n")
+    else:
+        print("By the rewards in the settings, from A's side. Intervals are 95%.\n")
+    by_length = [[f"A's replies are {name}", *_shares(tally)] for name, tally in result.get("by_length", {}).items()]
     display.print_table(("conversations", "count", *_HEADINGS), [["all", *_shares(result)], *by_length])
     print()
     ours, theirs = result["agents"]
-    display.print_table(("figure", "A", "B"), [[name, ours[name], theirs[name]] for name in ours])
-    print()
-    display.print_table(("the judge, on human turns that it has not seen", ""), list(judge["check"].items()))
+    display.print_table(("figure", "A", "B"), [[name, ours.get(name), theirs.get(name)] for name in ours | theirs])
+    if judge:
+        print()
+        display.print_table(("the judge, on human turns that it has not seen", ""), list(judge["check"].items()))
 
 
 def votes(

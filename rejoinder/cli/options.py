@@ -5,7 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+from rejoinder.errors import RejoinderError
+
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run's folder, or its model/.")]
+AnyModel = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run's folder, its model/, or a Hugging Face chat model.")
+]
 DataFile = Annotated[str, typer.Argument(metavar="DATA", help="A file of conversations, or - for standard input.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="See `rejoinder settings`.")]
 Address = Annotated[str | None, typer.Option(help="Join this Ray cluster, such as `auto`.")]
@@ -20,12 +25,43 @@ Reading = Annotated[
 ]
 
 
+SettingsFile = Annotated[
+    str | None,
+    typer.Option("--settings", help="For a chat model: a file with its environment, such as a run's settings.yaml."),
+]
+
+
+class Given:
+    """The settings on a command's line."""
+
+    def __init__(self, arguments: Sequence[str] | None, preset: str | None = None) -> None:
+        from rejoinder.settings import parse_overrides
+
+        self.overrides, self.preset = parse_overrides(arguments or []), preset
+
+    def __call__(self, **groups: Any) -> Any:
+        """Return the groups that a command heeds, each given as its defaults. Any other key is an error."""
+        from pydantic import create_model
+
+        from rejoinder.data.settings import ReadSettings
+        from rejoinder.settings import Settings, validate
+
+        if self.preset:
+            raise RejoinderError("--settings is for an assistant or a plain chat model.")
+        fields: dict[str, Any] = {
+            name: (type(each), each) for name, each in ({"data": ReadSettings()} | groups).items()
+        }
+        return validate(create_model("Groups", __base__=Settings, **fields), self.overrides)
+
+
 def settings_of(arguments: Sequence[str] | None, **groups: Any) -> Any:
-    """The groups of a run's settings that a command heeds, each given as its defaults. Any other key is an error."""
-    from pydantic import create_model
+    return Given(arguments)(**groups)
 
-    from rejoinder.data.settings import ReadSettings
-    from rejoinder.settings import Settings, parse_overrides, validate
 
-    fields: dict[str, Any] = {name: (type(group), group) for name, group in ({"data": ReadSettings()} | groups).items()}
-    return validate(create_model("Groups", __base__=Settings, **fields), parse_overrides(arguments or []))
+def use_of(model: str, command: str) -> Any:
+    """Return the function with which a model's recipe does this command."""
+    from rejoinder.recipes.exports import recipe_of
+
+    if not (use := getattr(recipe := recipe_of(model), command)):
+        raise RejoinderError(f"{model} is {recipe.product}, and this needs a dialogue agent.")
+    return use

@@ -2,13 +2,25 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import chain, cycle, islice
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
-from rejoinder.cli.options import AsJson, DataFile, Model, Precision, Reading, Seed, settings_of
+from rejoinder.cli.options import (
+    AnyModel,
+    AsJson,
+    DataFile,
+    Given,
+    Model,
+    Overrides,
+    Precision,
+    Reading,
+    Seed,
+    SettingsFile,
+    settings_of,
+    use_of,
+)
 from rejoinder.errors import RejoinderError
 
 _QUERY_CHUNK = 512
@@ -81,52 +93,43 @@ def serve(
 
 
 def simulate(
-    model: Model,
+    model: AnyModel,
     starters: Annotated[str, typer.Argument(metavar="STARTERS", help="Conversations whose openings start new ones.")],
     overrides: Reading = None,
     num_dialogues: Annotated[int | None, typer.Option(min=1, help="Default: one for each starter.")] = None,
+    settings: SettingsFile = None,
     seed: Seed = 0,
     precision: Precision = "fp32",
 ) -> None:
-    """Let an agent talk with its simulated user, and write the conversations with each turn's scores."""
-    from rejoinder.data.reading import read_dialogues
+    """Let an agent talk with its simulated user, and write the conversations with their scores."""
     from rejoinder.display import print_json
-    from rejoinder.recipes.exports import find_export
 
-    find_export(model, "weasul")
-    dialogues = read_dialogues(starters, settings_of(overrides).data, awaiting=True)
-    openings = list(islice((task for each in dialogues if (task := each.opening()).position), num_dialogues))
-    if not openings:
-        raise RejoinderError(f"{starters} has no user turn to start from.")
-    from rejoinder import Agent
-
-    for conversation in Agent.load(model, precision).simulate(
-        islice(cycle(openings), num_dialogues or len(openings)), seed
-    ):
-        print_json(conversation)
+    for each in use_of(model, "simulate")(model, starters, Given(overrides, settings), num_dialogues, seed, precision):
+        print_json(each)
 
 
 def evaluate(
-    model: Model, data: DataFile, overrides: Reading = None, as_json: AsJson = False, precision: Precision = "fp32"
+    model: AnyModel,
+    data: DataFile,
+    overrides: Reading = None,
+    settings: SettingsFile = None,
+    as_json: AsJson = False,
+    precision: Precision = "fp32",
 ) -> None:
-    """Measure a query producer on labelled turns, with `search.*` for recall, or an agent on conversations."""
+    """Measure a query producer on turns, with `search.*` for its index, or an agent on conversations."""
     from rejoinder.display import print_figures
 
-    print_figures(_use_of(model, "evaluate")(model, data, partial(settings_of, overrides), precision), as_json)
+    print_figures(use_of(model, "evaluate")(model, data, Given(overrides, settings), precision), as_json)
 
 
-def chat(model: Model, seed: Seed = 0, precision: Precision = "fp32") -> None:
-    """Talk to an agent and see each reply's scores, or see a query producer's query at each turn."""
-    _use_of(model, "chat")(model, seed, precision)
-
-
-def _use_of(model: str, command: str) -> Any:
-    from rejoinder.recipes.catalogue import RECIPES
-    from rejoinder.recipes.exports import find_export
-
-    recipe = RECIPES[find_export(model)[1]["recipe"]]
-    if not (use := getattr(recipe, command)):
-        raise RejoinderError(
-            f"{model} is {recipe.product}, which `{command}` does not take. Load it with transformers."
-        )
-    return use
+def chat(
+    model: AnyModel,
+    overrides: Overrides = None,
+    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    settings: SettingsFile = None,
+    seed: Seed = 0,
+    precision: Precision = "fp32",
+) -> None:
+    """Talk to an agent and see its tool calls or scores, or see a query producer's query at each turn."""
+    opening = [{"role": "system", "content": system}] if system else []
+    use_of(model, "chat")(model, Given(overrides, settings), opening, seed, precision)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -30,14 +30,18 @@ class Recipe:
     metrics: tuple[str, ...] = ("reward",)
     """The validation figures that a sweep may optimise."""
     headlines: tuple[str, ...] = ("reward",)
-    """The figures that are shown first."""
+    """Patterns for the figures that are shown first."""
     product: str = "a plain chat model"
     command: str | None = None
     """The command that uses the model."""
     evaluate: Callable[..., dict[str, float]] | None = None
     """Given a model, a file, the command's settings and a precision, it returns the figures of `rejoinder evaluate`."""
+    simulate: Callable[..., Iterable[dict[str, Any]]] | None = None
+    """Given a model, a file, the settings, a count, a seed and a precision, it returns conversations."""
+    compare: Callable[..., dict[str, Any]] | None = None
+    """Given two models and then the same, it returns the first one's wins and losses."""
     chat: Callable[..., None] | None = None
-    """Given a model, a seed and a precision, it runs `rejoinder chat`."""
+    """Given a model, the settings, the opening messages, a seed and a precision, it runs `rejoinder chat`."""
 
 
 def _later(name: str) -> Callable[..., Any]:
@@ -79,9 +83,23 @@ RECIPES = {
         product="a dialogue agent",
         command="simulate",
         evaluate=_later("recipes.weasul.trained:evaluate_file"),
+        simulate=_later("recipes.weasul.trained:simulate_file"),
+        compare=_later("recipes.weasul.comparison:compare"),
         chat=_later("chatting:with_agent"),
     ),
-    "agent": Recipe(AgentRunSettings, _later("recipes.agent.data:read"), _later("recipes.agent.recipe:train")),
+    "agent": Recipe(
+        AgentRunSettings,
+        _later("recipes.agent.data:read"),
+        _later("recipes.agent.recipe:train"),
+        stages=("supervised", "reinforce"),
+        headlines=("reward", ".+_reward", "reply_words", "tool_calls", "bad_calls", "user_goal", "user_role"),
+        product="an assistant",
+        command="chat",
+        evaluate=_later("recipes.agent.trained:evaluate_file"),
+        simulate=_later("recipes.agent.trained:simulate_file"),
+        compare=_later("recipes.agent.trained:compare"),
+        chat=_later("chatting:with_assistant"),
+    ),
 }
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "presets").glob("*.yaml"))}
 
@@ -109,7 +127,22 @@ def _inherit(flat: Mapping[str, Any], folder: Path, chain: tuple[Path, ...] = ()
         raise RejoinderError(f"`{source}` is neither a preset nor a file. {hint}")
     if path.resolve() in chain:
         raise RejoinderError(f"{source} starts from itself.")
-    return _inherit(flatten(read_yaml(path)), path.parent, (*chain, path.resolve())) | own
+    given = {key: _beside(value, path.parent) for key, value in flatten(read_yaml(path)).items()}
+    return _inherit(given, path.parent, (*chain, path.resolve())) | own
+
+
+def _beside(value: Any, folder: Path) -> Any:
+    """A `file.py:name` in a file of settings is first looked for beside that file."""
+    if isinstance(value, list):
+        return [_beside(each, folder) for each in value]
+    is_code = isinstance(value, str) and re.match(CODE_NAME, value)
+    return str(folder / value) if is_code and (folder / value.rpartition(":")[0]).is_file() else value
+
+
+def _named(value: Any, key: str) -> Any:
+    if isinstance(value, list | tuple):
+        return [_named(each, f"{key}[{at}]") for at, each in enumerate(value)]
+    return name_object(value, key) if callable(value) else value
 
 
 def resolve(flat: Mapping[str, Any], folder: Path) -> RunSettings:
@@ -122,7 +155,7 @@ def load_settings(source: Any, overrides: Mapping[str, Any]) -> RunSettings:
     """`source` is a preset, a file or a recipe. A setting that names code may be given the Python object itself."""
     if "preset" in overrides:
         raise RejoinderError("Name the preset first, and not as a setting.")
-    flat = {key: name_object(value, key) if callable(value) else value for key, value in flatten(overrides).items()}
+    flat = {key: _named(value, key) for key, value in flatten(overrides).items()}
     return resolve(
         {"preset": name_object(source, "recipe") if isinstance(source, Recipe) else str(source), **flat}, Path()
     )

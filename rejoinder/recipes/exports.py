@@ -1,11 +1,12 @@
 """The file that says what an exported model is, and how to feed it."""
 
+import re
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rejoinder.errors import RejoinderError
-from rejoinder.recipes.catalogue import RECIPES
+from rejoinder.recipes.catalogue import RECIPES, Recipe
 from rejoinder.runs.files import FORMAT, check_format, read_json, write_json
 from rejoinder.runs.migration import export_details
 
@@ -18,6 +19,18 @@ _PRECISIONS = ("fp32", "bf16", "int8", "auto")
 
 def describe_export(folder: Path, recipe: str, **details: Any) -> None:
     write_json(folder / _FILE, {"format": FORMAT, "recipe": recipe, **details})
+
+
+def is_plain_model(path: str | PathLike[str]) -> bool:
+    """Return whether this names a Hugging Face model, by its folder or as OWNER/NAME, and not one of our exports."""
+    given = Path(path).expanduser()
+    if given.exists():
+        return (given / "config.json").is_file() and not (given / _FILE).exists()
+    return bool(re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", str(path))) and not given.parent.exists()
+
+
+def recipe_of(model: str) -> Recipe:
+    return RECIPES["agent" if is_plain_model(model) else find_export(model)[1]["recipe"]]
 
 
 def find_export(path: str | PathLike[str], recipe: str | None = None) -> tuple[Path, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """`train`: check all that can be checked cheaply, then open the run and the runtime, and follow the recipe."""
 
+import json
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from os import PathLike
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from rejoinder.actors.runtime import Runtime
     from rejoinder.runs.job import Observer
 
+_RECORDS = ("data.train", "data.valid", "data.test", "data.unlabeled", "data.pretrain", "search.pages")
+
 
 def train(
     preset: str | PathLike[str] | Recipe,
@@ -31,8 +34,26 @@ def train(
     local: bool = False,
     address: str | None = None,
 ) -> dict[str, Any]:
-    """Train or resume a run, and return its summary. `settings` has dotted keys, as on the command line."""
-    return train_with(load_settings(preset, settings or {}), str(out), local, address)
+    """Train or resume a run, and return its summary.
+
+    `settings` has dotted keys, as on the command line. A list of records may stand for a data file, and a Python
+    object for a `file.py:name`.
+    """
+    with scratch_folder() as scratch:
+        flat = {
+            key: as_file(key, value, scratch) if key in _RECORDS else value
+            for key, value in flatten(settings or {}).items()
+        }
+        return train_with(load_settings(preset, flat), str(out), local, address)
+
+
+def as_file(name: str, records: Any, folder: Path) -> Any:
+    """Return the path of a new file of these records. What already names a file is returned as it is."""
+    if records is None or isinstance(records, str | PathLike):
+        return records and str(records)
+    with (file := folder / f"{name}.jsonl").open("w", encoding="utf-8") as lines:
+        lines.writelines(json.dumps(each, ensure_ascii=False, default=str) + "\n" for each in records)
+    return str(file)
 
 
 def train_with(settings: RunSettings, out: str, local: bool, address: str | None) -> dict[str, Any]:
@@ -56,7 +77,9 @@ def read_inputs(settings: RunSettings) -> tuple[Any, dict[str, str]]:
             raise RejoinderError(f"{key} must be a file, not a pipe: a run reads it again when it resumes.")
     folders = {key: Path(flat[key]).expanduser() for key in settings.MODELS if flat.get(key)}
     digests = {key: model_digest(folder) for key, folder in folders.items() if folder.is_dir()}
-    digests |= {key: code_digest(flat[key]) for key in settings.CODE if ":" in (flat[key] or "")}
+    for key in settings.CODE:
+        if names := [name for name in ([flat[key]] if isinstance(flat[key], str) else flat[key] or ()) if ":" in name]:
+            digests[key] = " ".join(map(code_digest, names))
     for key, path in ((key, existing(flat[key])) for key in settings.CODE_DATA if flat[key]):
         digests[key] = folder_digest(path) if path.is_dir() else digest([File(flat[key], str(path))])
     return find_recipe(settings.recipe).read(settings), {key: digest(files) for key, files in inputs.items()} | digests

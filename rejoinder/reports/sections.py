@@ -14,8 +14,8 @@ from rejoinder.runs.files import check_format, read_json, read_table
 
 _EXAMPLES = 6
 _CURVES = {
-    "valid": "f1|perplexity|mrr|(custom_)?reward",
-    "train": "(.+_)?reward|advantage|kl|entropy|no_signal|.+_share",
+    "valid": "f1|perplexity|mrr|(.+_)?reward",
+    "train": "(.+_)?reward|advantage|kl|entropy|no_signal|.+_share|bad_calls|tool_errors|tool_timeouts",
 }
 _COLUMNS = re.compile(
     "output|.*reward|bonus|advantage|kl|entropy|relevance|coherence|flow|category|form|proposed|trained"

@@ -1,5 +1,6 @@
 """The figures of a summary that are shown first."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,8 +18,9 @@ def cell(value: Any) -> str:
 
 
 def headlines(summary: Mapping[str, Any]) -> list[str]:
-    present = {name for splits in summary["stages"].values() for metrics in splits.values() for name in metrics}
-    return [name for name in (*summary["headlines"], "custom_reward") if name in present]
+    present = [name for splits in summary["stages"].values() for metrics in splits.values() for name in metrics]
+    patterns = (*summary["headlines"], "custom_reward")
+    return list(dict.fromkeys(name for pattern in patterns for name in present if re.fullmatch(pattern, name)))
 
 
 def stage_table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[Any]]]:

@@ -19,7 +19,7 @@ from rejoinder.actors.weights import Snapshot
 from rejoinder.actors.worker import Part
 from rejoinder.data.records import Turn
 from rejoinder.errors import Diverged, RejoinderError
-from rejoinder.policies.episodes import Groups, episodes_of, steps_of
+from rejoinder.policies.episodes import FAILED, Groups, episodes_of, finished, steps_of
 from rejoinder.policies.losses import Batch, Objective
 from rejoinder.runs.checkpoint import State, flatten_snapshot, load_checkpoint, save_checkpoint
 from rejoinder.runs.files import write_arrays, write_table
@@ -182,7 +182,10 @@ class _Loop:
         """Launch the steps within reach of this one, wait for its own episodes, and give them their advantages."""
         for ahead in range(step, min(step + self.overlap.max_staleness + 1, self.steps)):
             self.pending[ahead] = self.pending.get(ahead) or self._launch(ahead, sampling)
-        groups = [group for future in self.pending.pop(step) for group in future.result()]
+        played = [group for future in self.pending.pop(step) for group in future.result()]
+        groups = finished(played)
+        if failed := [each.notes["failure"] for each in episodes_of(played) if each.ending == FAILED]:
+            _log.warning("%s, step %d: left out %d episodes. In one, %s", self.name, step + 1, len(failed), failed[0])
         for each in steps_of(episodes_of(groups)):
             each.version = self.overlap.version_for(step)
         sampling.credit(groups)

@@ -1,10 +1,11 @@
 """What a recipe works with."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rejoinder.actors.pool import Pool, in_order
 from rejoinder.actors.runtime import Runtime
@@ -15,7 +16,7 @@ from rejoinder.data.records import Turn
 from rejoinder.data.streams import chunks
 from rejoinder.policies.episodes import Groups
 from rejoinder.rewards.custom import CustomReward
-from rejoinder.runs.cache import UNHASHED
+from rejoinder.runs.cache import UNHASHED, Cache
 from rejoinder.runs.files import read_arrays
 from rejoinder.runs.folder import Run, Task
 from rejoinder.runs.interrupts import Interrupts
@@ -30,6 +31,18 @@ Observer = Callable[[str, int, Metrics], None]
 WEIGHTS = "weights.safetensors"
 CHUNK = 128
 """Turns or dialogues in one call to a worker, outside training."""
+
+
+class Workers(NamedTuple):
+    """Those of a run, or the one with which `evaluate` does the same work."""
+
+    samplers: Pool
+    rewards: Pool
+    scratch: Path
+    precision: str
+    cache: Cache
+    on_ray: bool = False
+    cluster: bool = False
 
 
 @dataclass
@@ -54,6 +67,13 @@ class Job:
         self.custom_key = UNHASHED * bool(self.custom)
         """An input of each task that depends on that reward."""
 
+    @property
+    def workers(self) -> Workers:
+        precision, runtime = self.run.settings.pool_precision, self.runtime
+        return Workers(
+            self.samplers, self.rewards, self.scratch, precision, self.run.cache, runtime.on_ray, runtime.cluster
+        )
+
     def code(self, kind: str, name: str, data: str | None = None) -> Part:
         return share_code(kind, name, data, self.scratch, self.runtime.cluster)
 
@@ -63,7 +83,8 @@ class Job:
 
 def share_code(kind: str, name: str, data: str | None, scratch: Path, cluster: bool) -> Part:
     """Return the user's `file.py:name` or Python object, as a `UserCode` in any worker."""
-    return Part(UserCode, kind, name, SharedFolder(gather_code(name, data, scratch / kind), cluster), OBJECTS.get(name))
+    folder = gather_code(name, data, Path(tempfile.mkdtemp(dir=scratch)))
+    return Part(UserCode, kind, name, SharedFolder(folder, cluster), OBJECTS.get(name))
 
 
 def trained_arrays(task: Task, part: str) -> Arrays:
@@ -85,7 +106,14 @@ def map_chunks(
 
 
 def play_and_score(
-    samplers: Pool, play: Part, rewards: Pool, score: Part, tasks: Sequence[Turn], weights: Snapshot, seed: int
+    samplers: Pool,
+    play: Part,
+    rewards: Pool,
+    score: Part,
+    tasks: Sequence[Turn],
+    weights: Snapshot,
+    seed: int,
+    size: int = CHUNK,
 ) -> Groups:
     """Return scored episodes that are to be measured, and not trained on."""
 
@@ -93,4 +121,4 @@ def play_and_score(
         played = samplers.submit(play, chunk, derive_seed(seed, "conversations", number), weights=weights)
         return rewards.submit(score, played, weights=weights)
 
-    return map_chunks("episodes", "tasks", tasks, CHUNK, samplers, submit)
+    return map_chunks("episodes", "tasks", tasks, size, samplers, submit)

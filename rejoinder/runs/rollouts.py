@@ -18,21 +18,32 @@ def reward_means(groups: Groups) -> dict[str, float]:
     return means
 
 
+def counts(groups: Groups) -> dict[str, float]:
+    """Return the mean, for each episode, of what their environment counted, such as tool calls."""
+    episodes = episodes_of(groups)
+    names = dict.fromkeys(name for each in episodes for name, note in each.notes.items() if isinstance(note, int))
+    return {name: fmean(each.notes.get(name, 0) for each in episodes) for name in names}
+
+
 def describe(groups: Groups) -> dict[str, float]:
     """Return the figures of a training step. KL and entropy are for each token, estimated from the policy's own."""
     steps = steps_of(episodes_of(trained := learned_from(groups)))
     own = [step for step in steps if not step.output.proposed]
     tokens = sum(len(step.output.tokens) for step in own) or 1
     drift = [step.output.logprob - step.reference for step in own if step.reference is not None]
-    return reward_means(trained) | {
-        "advantage": fmean(abs(step.advantage) for step in steps),
-        **({"kl": sum(drift) / tokens} if drift else {}),
-        "entropy": -sum(step.output.logprob for step in own) / tokens,
-        "no_signal": fmean(
-            not (has_signal(g) if len(g) > 1 else any(s.advantage for s in steps_of(g))) for g in trained
-        ),
-        "cut_off": fmean(step.output.cut_off for step in steps),
-    }
+    return (
+        reward_means(trained)
+        | {
+            "advantage": fmean(abs(step.advantage) for step in steps),
+            **({"kl": sum(drift) / tokens} if drift else {}),
+            "entropy": -sum(step.output.logprob for step in own) / tokens,
+            "no_signal": fmean(
+                not (has_signal(g) if len(g) > 1 else any(s.advantage for s in steps_of(g))) for g in trained
+            ),
+            "cut_off": fmean(step.output.cut_off for step in steps),
+        }
+        | counts(trained)
+    )
 
 
 def as_rows(groups: Groups) -> list[dict[str, Any]]:

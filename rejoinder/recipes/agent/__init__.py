@@ -1,1 +1,1 @@
-"""Reinforcement learning for a chat model in the user's own environment."""
+"""A pretrained assistant with tools: it learns from logs, and then from episodes with simulated users."""

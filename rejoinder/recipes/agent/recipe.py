@@ -1,95 +1,178 @@
-"""A chat model plays episodes in an environment, and follows their rewards. An outside recipe can call `train` too."""
+"""The assistant's stages, from top to bottom. A recipe from outside the package can call `train` too."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rejoinder.actors.weights import Snapshot
-from rejoinder.actors.worker import Part, Worker
-from rejoinder.data.records import Turn
-from rejoinder.environments.own import OwnEnvironment, OwnSpeaker
-from rejoinder.environments.play import Environment, Play, SimulatedUser
+from rejoinder.actors.worker import Part
+from rejoinder.data.records import Role
+from rejoinder.data.streams import draw
+from rejoinder.environments.play import Environment
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.chat.model import ChatModel
-from rejoinder.policies.engine.model_check import check_model
 from rejoinder.policies.losses import Batch, Update, policy_term
 from rejoinder.policies.speakers import ModelSpeaker
+from rejoinder.recipes.agent import imitation
+from rejoinder.recipes.agent.data import Data, as_task, has_reply, user_answers
+from rejoinder.recipes.agent.export import write_export
+from rejoinder.recipes.agent.figures import agent_figures, user_figures
+from rejoinder.recipes.agent.scene import Scene
 from rejoinder.recipes.agent.settings import AgentRunSettings, EpisodeSettings
-from rejoinder.recipes.exports import describe_export
-from rejoinder.recipes.pretrained import folder_digest, gather_language_model
+from rejoinder.recipes.pretrained import folder_digest
 from rejoinder.rewards.advantages import credit
-from rejoinder.rewards.scoring import Reward, Scoring, add_reference
+from rejoinder.rewards.scoring import Reward, add_reference
 from rejoinder.runs.cache import UNHASHED
+from rejoinder.runs.files import write_table
 from rejoinder.runs.fit import Sampling, Training, fit
-from rejoinder.runs.job import Job, Metrics, play_and_score
-from rejoinder.runs.rollouts import reward_means
+from rejoinder.runs.job import Job, Metrics
+from rejoinder.runs.rollouts import as_rows
+from rejoinder.runs.settings import Schedule
 
-
-def _objective(settings: EpisodeSettings, batch: Batch, parts: Mapping[str, Any]) -> Iterator[Update]:
-    yield Update("agent", [policy_term(parts["agent"], batch.groups, settings.max_ratio)], settings.learning_rate)
-
-
-def _environment(job: Job, settings: AgentRunSettings) -> Part:
-    own = settings.environment
-    if bool(own.source) == bool(own.user):
-        raise RejoinderError("This needs either environment.source or environment.user.")
-    code = job.code("environment", str(own.source or own.user), own.data)
-    return Part(OwnEnvironment, code) if own.source else Part(SimulatedUser, Part(OwnSpeaker, code))
+_log = logging.getLogger(__name__)
 
 
 def train(
     job: Job,
     settings: AgentRunSettings,
-    tasks: dict[str, list[Turn]],
+    data: Data,
     environment: Environment | Part | None = None,
     rewards: Mapping[str, Reward | Part] | None = None,
 ) -> None:
-    chat, schedule, name = settings.agent, settings.reinforce, str(settings.agent.model)
-    gather_language_model(name, folder := job.scratch / "agent")
-    check_model(name, folder, chat.prompt_tokens, chat.reply_tokens, "agent.prompt_tokens")
-    job.run.pin("agent.model", folder_digest(folder))
-    shared, world = job.runtime.share_folder(folder), environment or _environment(job, settings)
-    agent, base = Part(ChatModel, shared, chat, weights="agent"), Part(ChatModel, shared, chat)
-    job.runtime.train_with({"agent": agent}, settings.precision, settings.seed)
+    """`environment` takes the place of the one in the settings, and `rewards` join theirs."""
+    stages, kept = _Stages(job, settings, data, environment, rewards or {}), Snapshot()
+    best = stages.report("base", kept)  # First, while the workers' adapters are still as they were built.
+    if settings.supervised.enabled and any(map(has_reply, data["train"])):
+        kept = stages.imitate("agent", "assistant", settings.supervised)
+        best = stages.report("supervised", kept)
+    if settings.reinforce.enabled:
+        stages.report_users(kept)
+        trained, valid = stages.reinforce(kept)
+        if settings.keep_better and valid["reward"] < best["valid"]["reward"]:
+            _log.info("No checkpoint beat the agent that reinforcement learning began with, so that one is kept.")
+            job.run.report("reinforce", best | {"train": {"best_step": 0}})
+        else:
+            stages.report("reinforce", kept := trained)
+    job.run.finish(partial(write_export, settings, stages.models, stages.scene.fixed | kept))
 
-    play = Part(Play, Part(ModelSpeaker, agent), world, settings.environment.turns, schedule.episodes)
-    score = Part(Scoring, {**(rewards or {}), **job.custom}, {"custom": settings.custom_reward.weight})
-    reference = Part(partial, add_reference, base, chat.temperature)
-    sampling = Sampling(
-        tasks["train"], play, score, partial(credit, schedule.returns), reference, schedule.returns.kl > 0
-    )
 
-    def measure(split: str, weights: Snapshot) -> Metrics:
-        return reward_means(
-            play_and_score(job.samplers, play, job.rewards, score, tasks[split], weights, settings.seed)
+def _policy_gradient(settings: EpisodeSettings, batch: Batch, parts: Mapping[str, Any]) -> Iterator[Update]:
+    yield Update("agent", [policy_term(parts["agent"], batch.groups, settings.max_ratio)], settings.learning_rate)
+
+
+class _Stages:
+    def __init__(
+        self, job: Job, settings: AgentRunSettings, data: Data, environment: Any, rewards: Mapping[str, Any]
+    ) -> None:
+        self.job, self.settings, self.data = job, settings, data
+        scene = self.scene = Scene(settings, job.workers)
+        scene.rewards |= rewards
+        if settings.reinforce.enabled and not (scene.has_reward or rewards or environment):
+            raise RejoinderError(
+                "Reinforcement learning needs a reward: reward.functions, reward.judge.url, reward.weasul or an "
+                "environment.source with `get_reward`. To learn from the logs alone, add reinforce.enabled=false."
+            )
+        logged_tools = any(
+            (each.extra or {}).get("tools") or any(m.before for m in each.messages) for each in data["train"]
         )
-
-    def report(stage: str, weights: Snapshot) -> float:
-        splits = job.run.task(
-            f"{stage}/figures", UNHASHED, lambda _: {s: measure(s, weights) for s in tasks if s != "train"}
+        folder = scene.gather(str(settings.agent.model), tools=bool(scene.schemas) or logged_tools)
+        self.digests = {"agent": job.run.pin("agent.model", folder_digest(folder.path))}
+        self.models = {"agent": Part(ChatModel, folder, settings.agent, weights="agent")}
+        self.reference = Part(ChatModel, folder, settings.agent, weights="reference")
+        if learns_user := self._learns_user(bool(environment)):
+            folder = scene.gather(str(settings.user_side.model))
+            self.digests["user"] = job.run.pin("user.model", folder_digest(folder.path))
+            self.models["user"] = Part(ChatModel, folder, settings.user_side, settings.user.fields, weights="user")
+        job.runtime.train_with(self.models, settings.precision, settings.seed)
+        if learns_user:
+            scene.users["learned"] = Part(ModelSpeaker, self.models["user"], "user")
+            scene.fixed |= self.imitate("user", "user", settings.user_training)
+        self.world, self.score = environment or scene.world(), scene.scoring()
+        self.measured = scene.play(
+            self.models["agent"], environment or scene.world(measuring=True), 1, settings.measured_temperature
         )
-        job.run.report(stage, splits.result)
-        return splits.result["valid"]["reward"]
+        self.tasks = {
+            split: [
+                *map(
+                    as_task,
+                    own
+                    if split == "train" or len(own) <= settings.measured_tasks
+                    else draw(own, settings.measured_tasks, 0),
+                )
+            ]
+            for split, own in data.items()
+        }
 
-    before = report("base", {})  # No worker has loaded other weights yet.
-    objective, validate = partial(_objective, schedule), partial(measure, "valid")
-    training = Training(
-        schedule, range(len(tasks["train"])), ["agent"], objective, validate, lambda m: m["reward"], sampling=sampling
-    )
-    task = fit(job, "reinforce/agent", UNHASHED, lambda: training)
-    kept = (
-        {}
-        if settings.keep_better and task.result["valid"]["reward"] < before
-        else {"agent": job.weights(task, "agent")}
-    )
-    if kept:
-        report("reinforce", kept)
-    else:
-        job.run.report("reinforce", job.run.summary["stages"]["base"] | {"train": {"best_step": 0}})
+    def _learns_user(self, own_environment: bool) -> bool:
+        asked, possible = self.settings.user.learn, any(map(user_answers, self.data["train"]))
+        if asked and (not possible or self.scene.speaks):
+            raise RejoinderError("user.learn needs logs in which the user answers a reply, and no `user_reply`.")
+        others = self.scene.users or self.scene.speaks or own_environment
+        needed = self.settings.reinforce.enabled or not self.settings.user.measured_with
+        return possible and needed and not others if asked is None else asked
 
-    def export(target: Path) -> None:
-        Worker().get(agent, kept).save(target / "agent")
-        describe_export(target, "agent")
+    def imitate(self, part: str, role: Role, schedule: Schedule) -> Snapshot:
+        """Train the agent or the user on its side of the logs, and keep the checkpoint with the best perplexity."""
+        job, model, settings = self.job, self.models[part], self.settings
 
-    job.run.finish(export)
+        def prepare() -> Training:
+            train, valid = (
+                [log for each in self.data[split] if (log := imitation.as_log(each, role, self.scene.schemas)).targets]
+                for split in ("train", "valid")
+            )
+            objective = partial(imitation.objective, part, role, schedule.learning_rate)
+            validate = partial(
+                imitation.perplexity, job.samplers, model, role, valid or train[: settings.measured_tasks]
+            )
+            return Training(schedule, train, [part], objective, validate, lambda found: -found["perplexity"])
+
+        files = [job.run.digests.get(f"data.{split}") for split in ("train", "valid")]
+        shape = settings.agent.model_dump(include={"lora_rank", "prompt_tokens", "window"})
+        shown = self.scene.schemas if part == "agent" else [settings.user.prompt, settings.user.fields]
+        task = fit(job, f"supervised/{part}", [self.digests[part], files, schedule, shape, shown], prepare)
+        return {part: job.weights(task, part)}
+
+    def _measure(self, split: str, weights: Snapshot, folder: Path | None = None) -> Metrics:
+        played = self.scene.run(self.measured, self.score, self.tasks[split], weights, self.settings.seed)
+        if folder:
+            write_table(folder / f"{split}.parquet", as_rows(played))
+        return agent_figures(played)
+
+    def report(self, stage: str, weights: Snapshot) -> dict[str, Metrics]:
+        def compute(folder: Path) -> dict[str, Any]:
+            return {split: self._measure(split, weights, folder) for split in self.tasks if split != "train"}
+
+        self.job.run.report(stage, splits := self.job.run.task(f"{stage}/figures", UNHASHED, compute).result)
+        return splits
+
+    def report_users(self, weights: Snapshot) -> None:
+        """Say how well the users that training meets keep to their goals and their role."""
+
+        def compute(folder: Path) -> dict[str, Any]:
+            play = self.scene.play(self.models["agent"], self.world, 1, self.settings.measured_temperature)
+            played = self.scene.run(play, self.score, self.tasks["valid"], weights, self.settings.seed)
+            write_table(folder / "valid.parquet", as_rows(played))
+            return {"valid": user_figures(played, self.data["train"])}
+
+        if self.scene.users:
+            self.job.run.report("user", self.job.run.task("user/figures", UNHASHED, compute).result)
+
+    def reinforce(self, start: Snapshot) -> tuple[Snapshot, Metrics]:
+        schedule, tasks = self.settings.reinforce, self.tasks["train"]
+        sampling = Sampling(
+            tasks,
+            self.scene.play(self.models["agent"], self.world, schedule.episodes),
+            self.score,
+            partial(credit, schedule.returns),
+            Part(partial, add_reference, self.reference, self.settings.agent.temperature),
+            penalised=schedule.returns.kl > 0,
+            fixed=self.scene.fixed | ({"reference": start["agent"]} if start else {}),
+        )
+        objective, validate = partial(_policy_gradient, schedule), partial(self._measure, "valid")
+        training = Training(
+            schedule, range(len(tasks)), ["agent"], objective, validate, lambda m: m["reward"], start, sampling
+        )
+        task = fit(self.job, "reinforce/agent", UNHASHED, lambda: training)
+        return {"agent": self.job.weights(task, "agent")}, task.result["valid"]

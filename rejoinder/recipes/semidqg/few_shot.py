@@ -6,7 +6,7 @@ from rejoinder.actors.worker import Part
 from rejoinder.data.records import Turn, one_line
 from rejoinder.data.streams import chunks, draw
 from rejoinder.data.words import first_words
-from rejoinder.endpoints import Endpoint, without_reasoning
+from rejoinder.endpoints import Endpoint, EndpointSettings, without_reasoning
 from rejoinder.policies.engine.interface import Decoding
 from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.policies.settings import InputSettings
@@ -16,6 +16,7 @@ from rejoinder.recipes.semidqg.settings import FewShotSettings
 from rejoinder.recipes.semidqg.stages import Stages
 from rejoinder.runs.progress import progress
 from rejoinder.seeds import derive_seed
+from rejoinder.settings import validate
 
 _INSTRUCTION = "Write a short search query that would help the assistant with its next reply. Give only the query."
 _CHUNK = 64
@@ -61,8 +62,10 @@ def answer(stages: Stages, turns: Sequence[Turn]) -> list[str]:
     prompts = [prompt(examples, turn, settings) for turn in turns]
     if settings.endpoint:
         asked = [[{"role": "user", "content": text}] for text in prompts]
-        endpoint = Endpoint(settings.endpoint, str(settings.model))
-        texts = endpoint.answers(asked, temperature=0, max_tokens=settings.endpoint_tokens)
+        how = {"url": settings.endpoint, "model": settings.model, "max_tokens": settings.endpoint_tokens}
+        texts = Endpoint(validate(EndpointSettings, how | {"concurrency": 4, "retries": 5})).answers(
+            asked, temperature=0
+        )
     else:
         texts = _from_local_model(stages, str(settings.model), prompts, tokens)
     queries = []

@@ -1,6 +1,6 @@
 """Two agents in conversation with the same simulated user, before a frozen judge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,6 +14,7 @@ from rejoinder.environments.endings import StopRules
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.episodes import Episode
 from rejoinder.recipes.catalogue import resolve
+from rejoinder.recipes.exports import find_export
 from rejoinder.recipes.weasul.data import Data, read, read_conversations
 from rejoinder.recipes.weasul.judging import FrozenJudge
 from rejoinder.recipes.weasul.metrics import conversation_metrics
@@ -102,6 +103,14 @@ class Arena:
         said = [[text for _, text in each.utterances(step.position + 1)] for each in played for step in each.steps]
         scores = iter(self.judge.score([Pair.at(texts, len(texts) - 1) for texts in said]))
         return np.array([fmean(next(scores) for _ in each.steps) for each in played])
+
+
+def compare(
+    models: Sequence[str], starters: str | None, settings_of: Callable[..., Any], count: int, seed: int, precision: str
+) -> dict[str, Any]:
+    a, b = (find_export(path, "weasul")[0] for path in models)
+    settings = settings_of(judge=JudgeSettings())
+    return Arena(a, starters, count, settings.data, settings.judge, precision).compare(a, b, seed)
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

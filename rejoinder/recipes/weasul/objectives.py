@@ -12,7 +12,7 @@ from rejoinder.actors.sharing import Shared
 from rejoinder.policies.episodes import Groups, episodes_of, steps_of
 from rejoinder.policies.losses import Batch, Term, Update, policy_term
 from rejoinder.policies.speakers import DialoguePolicy
-from rejoinder.policies.weasul.demonstrations import demonstrations, log_likelihood
+from rejoinder.policies.weasul.demonstrations import demonstrations, likelihood_term, log_likelihood
 from rejoinder.policies.weasul.ewc import Ewc
 from rejoinder.policies.weasul.history import AGENT, USER, Corpus, Example
 from rejoinder.recipes.weasul.settings import WeaSuLSettings
@@ -26,11 +26,7 @@ _FISHER_EXAMPLES = 128
 
 def _likelihood(model: DialoguePolicy, examples: Sequence[Example], name: str) -> Term:
     """Eq. 6, for each token."""
-    shown = demonstrations(model, examples)
-    tokens = sum(each.tokens for each in shown)
-    return Term(
-        lambda batch: {name: -log_likelihood(model, batch) / tokens}, shown, [each.cost for each in shown], True
-    )
+    return likelihood_term(model, demonstrations(model, examples), name)
 
 
 def _reply_term(agent: Agent, corpus: Corpus, batch: Batch, settings: WeaSuLSettings) -> Term:

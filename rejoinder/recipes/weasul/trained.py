@@ -1,14 +1,17 @@
 """A trained dialogue agent in use."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import cycle, islice
 from os import PathLike
 from typing import Any, Self
 
 from rejoinder.actors.sharing import Shared
 from rejoinder.actors.weights import Version, under
 from rejoinder.data.formats import from_messages
+from rejoinder.data.reading import read_dialogues
 from rejoinder.data.records import Dialogue, Turn
 from rejoinder.data.streams import chunks
+from rejoinder.errors import RejoinderError
 from rejoinder.policies.episodes import Episode, episodes_of
 from rejoinder.policies.settings import AgentSettings, SelfPlaySettings
 from rejoinder.policies.weasul.history import Corpus
@@ -89,3 +92,13 @@ class Agent:
 def evaluate_file(model: str, file: str, settings_of: Callable[..., Any], precision: str) -> dict[str, float]:
     dialogues = read_conversations(file, how := settings_of(data=WordVectors()).data)
     return Agent.load(model, precision).evaluate(dialogues, how.word_vectors)
+
+
+def simulate_file(
+    model: str, file: str, settings_of: Callable[..., Any], count: int | None, seed: int, precision: str
+) -> Iterator[dict[str, Any]]:
+    dialogues = read_dialogues(file, settings_of().data, awaiting=True)
+    openings = list(islice((task for each in dialogues if (task := each.opening()).position), count))
+    if not openings:
+        raise RejoinderError(f"{file} has no user turn to start from.")
+    return Agent.load(model, precision).simulate(islice(cycle(openings), count or len(openings)), seed)

@@ -17,12 +17,12 @@ from rejoinder.recipes.exports import describe_export
 from rejoinder.recipes.pretrained import public_name
 from rejoinder.recipes.semidqg.rag.data import read_turns, to_measure
 from rejoinder.recipes.semidqg.rag.evaluation import Benchmark
-from rejoinder.recipes.semidqg.rag.index import Index, Workers
+from rejoinder.recipes.semidqg.rag.index import Index
 from rejoinder.recipes.semidqg.settings import RagSettings, SemiDqgSettings
 from rejoinder.reports.summary import won_and_lost
 from rejoinder.runs.cache import Cache
 from rejoinder.runs.files import read_arrays, read_json, write_arrays
-from rejoinder.runs.job import WEIGHTS
+from rejoinder.runs.job import WEIGHTS, Workers
 from rejoinder.scratch import scratch_folder
 from rejoinder.search.passages import read_passages
 from rejoinder.search.settings import SearchSettings

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rejoinder.actors.pool import Pool
 from rejoinder.actors.sharing import Shared, SharedFolder
 from rejoinder.actors.worker import Part
 from rejoinder.data.records import Turn
@@ -19,26 +18,13 @@ from rejoinder.recipes.pretrained import gather_sentence_encoder, model_digest
 from rejoinder.recipes.semidqg.rag.data import relevant
 from rejoinder.recipes.semidqg.settings import RagSettings
 from rejoinder.rewards.retrieval import WANTED, OwnRetriever, by_bm25, by_vectors, reply_passages
-from rejoinder.runs.cache import Cache
 from rejoinder.runs.files import read_json
-from rejoinder.runs.job import CHUNK, map_chunks, share_code
+from rejoinder.runs.job import CHUNK, Workers, map_chunks, share_code
 from rejoinder.search.lexical import Bm25
 from rejoinder.search.passages import Passages
 from rejoinder.search.settings import SearchSettings
 
 _log = logging.getLogger(__name__)
-
-
-class Workers(NamedTuple):
-    """Those of a run, or the one with which `evaluate` does the same work."""
-
-    samplers: Pool
-    rewards: Pool
-    scratch: Path
-    precision: str
-    cache: Cache
-    on_ray: bool = False
-    cluster: bool = False
 
 
 class Index:

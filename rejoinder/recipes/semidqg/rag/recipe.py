@@ -25,7 +25,7 @@ from rejoinder.recipes.semidqg.objectives import PART
 from rejoinder.recipes.semidqg.rag.data import Logs
 from rejoinder.recipes.semidqg.rag.evaluation import Benchmark, wanted
 from rejoinder.recipes.semidqg.rag.export import write_export
-from rejoinder.recipes.semidqg.rag.index import Index, Workers
+from rejoinder.recipes.semidqg.rag.index import Index
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings
 from rejoinder.recipes.semidqg.stages import as_episodes
 from rejoinder.rewards.advantages import credit
@@ -83,15 +83,7 @@ class RetrievalStages:
     def __init__(self, job: Job, settings: SemiDqgSettings, data: Logs) -> None:
         self.job, self.settings, runtime, rag = job, settings, job.runtime, settings.rag
         size = gather_sentence_encoder(rag.sentence_encoder, encoder := job.scratch / "sentences")
-        workers = Workers(
-            job.samplers,
-            job.rewards,
-            job.scratch,
-            settings.pool_precision,
-            job.run.cache,
-            runtime.on_ray,
-            runtime.cluster,
-        )
+        workers = job.workers
         self.index = index = Index(workers, data.passages, settings.search, rag, encoder)
         self.ranker, self.custom = Part(Ranker, size, weights=PART), Part(Scoring, job.custom)
         runtime.train_with({PART: self.ranker}, settings.precision, settings.seed)
