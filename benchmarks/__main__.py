@@ -16,6 +16,8 @@ _BENCHMARKS = {
     "supervised": "supervised",
     "self_play": "self_play",
     "self_play_paper": "self_play",
+    "conversations": "conversations",
+    "serve": "serving",
     "ray": "runtime",
     "samplers": "runtime",
     "phases": "phases",
@@ -35,6 +37,13 @@ def main(
         str | None, typer.Option(help="A WeaSuL run. Default: random weights at weasul-cpu's size.")
     ] = None,
     dialogues: Annotated[str, typer.Option(help="Conversations.")] = "sample:chat_train",
+    assistant: Annotated[
+        str, typer.Option(help="An assistant's run, or a chat model.")
+    ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    environment: Annotated[
+        str, typer.Option(help="Its preset or file of settings, and then any KEY=VALUE. It plays `data.test`.")
+    ] = "agent-demo",
+    retrieval: Annotated[str | None, typer.Option(help="A `rag` run, for `serve`. Default: one on the sample.")] = None,
     device: str = "cpu",
     threads: int = 1,
     repeats: Annotated[int, typer.Option(min=1, help="Each time is the best of up to this many.")] = 3,
@@ -46,7 +55,19 @@ def main(
     from benchmarks.bench import Bench
 
     with tempfile.TemporaryDirectory(prefix="rejoinder-") as scratch:
-        bench = Bench(producer, turns, agent, dialogues, device, threads, repeats, Path(scratch))
+        bench = Bench(
+            producer,
+            turns,
+            agent,
+            dialogues,
+            assistant,
+            environment,
+            retrieval,
+            device,
+            threads,
+            repeats,
+            Path(scratch),
+        )
         for name in names or _BENCHMARKS:
             rows = list(getattr(import_module(f"benchmarks.{_BENCHMARKS[name]}"), name)(bench))
             if as_json:

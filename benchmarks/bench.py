@@ -45,6 +45,9 @@ class Bench:
     turns_file: str
     agent: str | None
     dialogues_file: str
+    assistant: str
+    environment: str
+    retrieval: str | None
     device: str
     threads: int
     repeats: int

@@ -1,6 +1,7 @@
 """Prompts are the chat template's own. These templates were written to behave as well-known ones do."""
 
 import json
+import shutil
 from datetime import datetime
 
 import pytest
@@ -9,7 +10,9 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from rejoinder.data.formats import from_messages
+from rejoinder.policies.chat.calls import calling_message
 from rejoinder.policies.chat.model import ChatModel
+from rejoinder.policies.chat.template import teach_tools
 from rejoinder.policies.episodes import Episode
 from rejoinder.policies.settings import ChatSettings
 from rejoinder.policies.speakers import ModelSpeaker
@@ -133,3 +136,35 @@ def test_a_long_conversation_keeps_its_system_message_and_its_newest_words(folde
     (tokens,), text = model.read([episode(messages)], "assistant"), prompt_text(model, messages)
     assert 100 < len(tokens) <= 120 and "Use lists." in text and "<end> Why?" in text
     assert tokens.count(4) == text.count("<end>") - 1  # The one that was typed is text.
+
+
+def test_any_template_can_be_given_tools_whose_calls_are_read_back(folders, tmp_path):
+    teach_tools(folder := shutil.copytree(folders[2], tmp_path / "model", symlinks=True))
+    model, tool = (
+        model_of(folder, prompt_tokens=900),
+        {"type": "function", "function": {"name": "brew", "description": "Hot."}},
+    )
+    written = '<tool_call>{"name": "brew", "arguments": {"minutes": 3}}</tool_call>'
+    text = prompt_text(model, [SYSTEM, SAID[0], *TOOL_USE, TOOL_USE[1]], tools=[tool])
+    assert all(
+        part in text
+        for part in (
+            "Hot.",
+            "Use lists.",
+            written,
+        )
+    )
+    assert text.count("<tool_response>Steeped.</tool_response>") == 2
+    assert model.vocabulary.decode([model.input.reply(TOOL_USE[0])]) == [written]
+    assert calling_message(written, 0)["tool_calls"][0]["function"] == {"name": "brew", "arguments": '{"minutes": 3}'}
+    assert prompt_text(model, SAID) == prompt_text(model_of(folders[2]), SAID)
+    assert model.input.writes_calls()
+
+
+def test_a_template_whose_calls_can_be_read_is_kept(folders, tmp_path):
+    own = TEMPLATES["qwen"].replace(
+        CALLS, "{% for c in m.tool_calls or [] %}{{ '<b>' }}{{ [c.function] | tojson }}{% endfor %}"
+    )
+    (file := shutil.copytree(folders[2], tmp_path / "model") / "chat_template.jinja").write_text(own)
+    teach_tools(file.parent)
+    assert file.read_text() == own and model_of(file.parent).input.reply(TOOL_USE[0])[0] == 3

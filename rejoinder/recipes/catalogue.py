@@ -1,6 +1,7 @@
 """The recipes, and the way from a preset's name or a YAML file to one's settings."""
 
 import difflib
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -136,7 +137,7 @@ def _beside(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_beside(each, folder) for each in value]
     is_code = isinstance(value, str) and re.match(CODE_NAME, value)
-    return str(folder / value) if is_code and (folder / value.rpartition(":")[0]).is_file() else value
+    return os.path.normpath(folder / value) if is_code and (folder / value.rpartition(":")[0]).is_file() else value
 
 
 def _named(value: Any, key: str) -> Any:

@@ -38,7 +38,7 @@ class Assistant:
     def __init__(self, scene: Scene, model: str) -> None:
         self.scene, self.settings = scene, scene.settings
         chat = self.settings.agent.model_copy(update={"lora_rank": None})
-        self._model, self._score = Part(ChatModel, scene.gather(model, bool(scene.schemas)), chat), scene.scoring()
+        self.model, self._score = Part(ChatModel, scene.gather(model, bool(scene.schemas)), chat), scene.scoring()
         self._worlds = {measuring: scene.world(measuring) for measuring in (False, True)}
 
     @classmethod
@@ -109,7 +109,7 @@ class Assistant:
         def respond(messages: Sequence[Any], *decoding: Any) -> list[Entry]:
             episode.task = from_messages(messages)._replace(extra=fields).next_turn()
             episode.said, episode.steps, episode.ending, episode.notes["tool_calls"] = [], [], None, 0
-            pool.run(play, self._model, *decoding)
+            pool.run(play, self.model, *decoding)
             return episode.said
 
         world.start([episode], 0)
@@ -131,7 +131,7 @@ class Assistant:
         self, tasks: Sequence[Turn], seed: int = 0, temperature: float | None = None, measuring: bool = False
     ) -> list[Episode]:
         temperature = self.settings.measured_temperature if measuring else temperature
-        play = self.scene.play(self._model, self._worlds[measuring], temperature=temperature)
+        play = self.scene.play(self.model, self._worlds[measuring], temperature=temperature)
         return episodes_of(self.scene.run(play, self._score, tasks, {}, seed))
 
     def simulate(self, tasks: Tasks, seed: int = 0, temperature: float | None = None) -> list[dict[str, Any]]:
