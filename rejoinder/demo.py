@@ -1,4 +1,4 @@
-"""Each use on the bundled sample, and a look at what the models learned."""
+"""Both jobs on the bundled sample, and a look at what the models learned."""
 
 import shlex
 import sys
@@ -7,9 +7,8 @@ import rejoinder
 from rejoinder import display
 from rejoinder.actors.cluster import connect
 from rejoinder.data.reading import read_labelled
-from rejoinder.recipes.weasul.data import read_conversations
 
-_QUERIES_SHOWN = 4
+_QUERIES_SHOWN, _CONVERSATIONS_SHOWN = 4, 2
 
 
 def _show_queries(model: str) -> None:
@@ -21,25 +20,25 @@ def _show_queries(model: str) -> None:
         print(f"      query: {display.plain(query)}")
 
 
+def _show_conversations(model: str) -> None:
+    assistant = rejoinder.Assistant.load(model, preset="agent-demo", precision="auto")
+    for episode in assistant.play(assistant.tasks("sample:parcels_test")[:_CONVERSATIONS_SHOWN], measuring=True):
+        print()
+        for message in episode.messages[1:]:
+            print(f"  {message['role']:>9}: {display.scored(message)}")
+
+
 def run_demo(out: str) -> None:
     with connect(address=None):
-        summaries = [
-            rejoinder.train(f"{recipe}-demo", out=f"{out}/{recipe}") for recipe in ("semidqg-rag", "semidqg", "weasul")
-        ]
-    print("\nSemiDQG: a query producer for an index, from logs and passages with no labels")
-    display.print_summary(summaries[0])
+        retrieval, agent = (rejoinder.train(f"{name}-demo", out=f"{out}/{name}") for name in ("semidqg-rag", "agent"))
+    print("\nA query producer for an index, from logs and passages with no labels")
+    display.print_summary(retrieval)
     _show_queries(f"{out}/semidqg-rag")
 
-    print("\nSemiDQG: a language model that writes queries, from a few labels")
-    display.print_summary(summaries[1])
-    _show_queries(f"{out}/semidqg")
-
-    print("\nWeaSuL: a dialogue agent, trained from scratch on a few hundred dialogues")
-    display.print_summary(summaries[2])
-    print()
-    starter = read_conversations("sample:chat_test")[0].opening()
-    for message in next(rejoinder.Agent.load(f"{out}/weasul").simulate([starter]))["messages"]:
-        print(f"  {message['role']:>9}: {display.scored(message)}")
+    print("\nAn assistant with a tool, from logs and from conversations with a simulated customer")
+    display.print_summary(agent)
+    _show_conversations(f"{out}/agent")
 
     command = sys.argv[0] if sys.argv[0].endswith("rejoinder") else "rejoinder"
     print(f"\nTry next:\n  {shlex.join([command, 'evaluate', f'{out}/semidqg-rag', 'sample:queries_test'])}")
+    print(f"  {shlex.join([command, 'chat', f'{out}/agent', '--settings', 'agent-demo'])}")

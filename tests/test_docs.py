@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 from pathlib import Path
@@ -7,12 +8,18 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import PreTrainedTokenizerFast
 
 from rejoinder.data.reading import read_labelled
+from rejoinder.recipes.catalogue import PRESETS
 from rejoinder.recipes.pretrained import make_t5
 from tests import reference, toys
 from tests.conftest import output
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+    *ROOT.glob("examples/*/*.md"),
+]
 
 
 def blocks(page):
@@ -62,3 +69,23 @@ def test_the_tutorial_and_the_reward_page_run(tmp_path, monkeypatch):
                 output(*arguments, *quick)
     assert "reinforce.candidates" in Path("comparison.html").read_text(encoding="utf-8")
     assert "custom_reward_before" in Path("runs/brief/summary.json").read_text()
+
+
+def test_the_assistants_page_runs(tmp_path, monkeypatch):
+    """With a tiny model under the pretrained one's name, and a step or two of each stage."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    toys.tiny_causal(Path("HuggingFaceTB/SmolLM2-135M-Instruct"), template=True, positions=512)
+    quick = {f"{stage}.max_steps": 1 for stage in ("supervised", "user_training", "reinforce")}
+    quick |= {"agent": {"prompt_tokens": 400, "reply_tokens": 2}, "environment.turns": 2, "resources.threads": 1}
+    Path("quick.yaml").write_text(json.dumps({"preset": str(PRESETS["agent-cpu"]), **quick}))
+    monkeypatch.setitem(PRESETS, "agent-cpu", tmp_path / "quick.yaml")
+    (_, shop), *rest = blocks("assistant.md")
+    Path("shop.py").write_text(shop)
+    for kind, text in rest:
+        if kind == "python":
+            exec(text, {})
+        for _, *arguments in map(shlex.split, text.splitlines()) if kind == "sh" else ():
+            printed = output(*arguments, *["--local"] * (arguments[0] == "train"))
+            assert "told_the_day_reward" in printed
+    assert Path("runs/direct/model/adapter/adapter_model.safetensors").exists()

@@ -53,14 +53,14 @@ def tiny_t5(vocabulary_size=4 + len(WORDS), **changes):  # noqa: B008
     return T5ForConditionalGeneration(T5Config(vocab_size=vocabulary_size, **shape | changes)).eval()
 
 
-def tiny_causal(folder, template):
+def tiny_causal(folder, template, positions=128):
     """With or without a chat template."""
     torch.manual_seed(0)
     tokenizer = word_tokenizer(WORDS, "$A")
     tokenizer.add_special_tokens({"bos_token": "<s>"})
     tokenizer.chat_template = CHAT_TEMPLATE if template else None
     tokenizer.save_pretrained(folder)
-    shape = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 128, "initializer_range": 0.2}
+    shape = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": positions, "initializer_range": 0.2}
     GPT2LMHeadModel(GPT2Config(vocab_size=len(tokenizer), bos_token_id=3, eos_token_id=1, **shape)).save_pretrained(
         folder
     )

@@ -108,7 +108,7 @@ def settings(preset: Preset, overrides: Overrides = None) -> None:
 
 
 def demo(out: Annotated[str, typer.Option(help="A folder for the runs.")] = "runs/demo") -> None:
-    """Train both recipes on the bundled sample, and show what they learned."""
+    """Train a query producer and an assistant on the bundled sample, and show what they learned."""
     from rejoinder.demo import run_demo
 
     run_demo(out)
