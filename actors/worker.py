@@ -59,6 +59,7 @@ def prepare_process() -> None:
     from transformers.utils import logging
 
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Each actor keeps to its own threads.
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It makes a new plan for each shape, and ours keep changing.
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     _tune_memory()

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -15,7 +14,7 @@ Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, float | None], Tensor]
 """Given a layer, its queries, keys and values as [heads, tokens, size] and a scale, it returns the outputs."""
 
 _NAME = "rejoinder"
-_QUERY_BLOCK = 192
+_QUERY_BLOCK = {"cpu": 192, "cuda": 2048}
 
 
 def _forward(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any) -> Any:
@@ -63,15 +62,10 @@ def masked(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: flo
 def causal(query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
     """Attention of a sequence's last tokens to those up to each. All are [heads, tokens, size]."""
     heads, count, size = query.shape
-    if not query.is_cpu:
-        bias = causal_lower_right(count, keys.shape[1])
-        return F.scaled_dot_product_attention(
-            query[None], keys[None], values[None], bias, scale=scale, enable_gqa=True
-        )[0]
     found, end = [], keys.shape[1] - count
-    for block in query.split(_QUERY_BLOCK, 1):
+    for block in query.split(_QUERY_BLOCK[query.device.type], 1):
         rows, end = block.shape[1], end + block.shape[1]
         mask = query.new_full((heads // len(keys), rows, end), -torch.inf).triu_(end - rows + 1).flatten(0, 1)
-        output = masked(block.reshape(len(keys), -1, size), keys[:, :end], values[:, :end], mask, scale)
-        found.append(output.view(heads, rows, -1))
+        output = masked(block.reshape(1, len(keys), -1, size), keys[None, :, :end], values[None, :, :end], mask, scale)
+        found.append(output.reshape(heads, rows, -1))
     return torch.cat(found, 1)

@@ -81,7 +81,7 @@ class Ranker(nn.Module):
     ) -> Tensor:
         """An output is a single token, which is the number of a form."""
         rows, forms = zip(*((at, form) for at, group in enumerate(outputs) for (form,) in group), strict=True)
-        return self.form_logprobs(states)[rows, forms]
+        return self.form_logprobs(states)[list(rows), list(forms)]
 
     def cost(self, states: Sequence[np.ndarray], outputs: Sequence[Sequence[Tokens]]) -> int:
         return len(states)
