@@ -13,12 +13,13 @@ from transformers import AutoModelForCausalLM, GenerationConfig, LlamaConfig, Ll
 
 import rejoinder
 from rejoinder import Assistant, RejoinderError
+from rejoinder.policies.chat.model import ChatModel
 from rejoinder.runs.files import read_json, write_json
 from rejoinder.runs.interrupts import Interrupted
 from rejoinder.sample import parcels
 from tests.conftest import lines, output
 from tests.test_storage_faults import interrupt_at
-from tests.test_tools import Ledger, saying
+from tests.test_tools import Ledger, call, saying
 
 TEMPLATE = (
     "{% for m in messages %}{{ '<a>' + m.role + '\\n' + m.content + '<end>' }}{% endfor %}"
@@ -29,11 +30,11 @@ ORDERS = (1, 2, 4)
 
 
 def logged(order, tells):
-    call = {"id": "1", "type": "function", "function": {"name": "track", "arguments": json.dumps({"order": order})}}
+    asked = {"id": "1", "type": "function", "function": {"name": "track", "arguments": json.dumps({"order": order})}}
     said = [("user", "Where is it?"), ("assistant", "Which order?"), ("user", f"It is {order}.")]
     messages = [{"role": role, "content": text} for role, text in said]
     messages += [
-        {"role": "assistant", "tool_calls": [call]},
+        {"role": "assistant", "tool_calls": [asked]},
         {"role": "tool", "content": json.dumps(parcels.track(order))},
     ]
     reply = {"role": "assistant", "content": parcels.track(order)["arrives"] if tells else "Soon"}
@@ -213,3 +214,18 @@ def test_a_query_producer_is_a_search_tool(settings, rag, monkeypatch):
 def test_reinforcement_learning_with_no_reward_is_refused(settings, tmp_path):
     with pytest.raises(RejoinderError, match="needs a reward"):
         rejoinder.train("agent", settings | {"reward.functions": []}, out=tmp_path / "run", local=True)
+
+
+def test_a_conversation_keeps_its_tools_state_and_hears_what_reset_says(settings, monkeypatch):
+    assistant, heard = (
+        Assistant.load(settings["agent"]["model"], {"environment.source": Ledger, "agent.reply_tokens": 2}),
+        [],
+    )
+    texts, prompt = iter([call("add", amount=2), "Done."] * 2), ChatModel.prompt
+    monkeypatch.setattr("rejoinder.policies.engine.vocabulary.Vocabulary.decode", lambda *_: [next(texts)])
+    monkeypatch.setattr(ChatModel, "prompt", lambda *given: heard.append(given[1][0]["content"]) or prompt(*given))
+    asked = [{"role": "user", "content": "Go."}]
+    with assistant.conversation(target=4) as respond:
+        first = respond(asked, 0, None, 0)
+        second = respond([*asked, *first, *asked], 0, None, 0)
+    assert (first[1]["content"], second[1]["content"], set(heard)) == ("2", "4", {"Go. Reach 4."})

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from rejoinder.data.records import Entry
+from rejoinder.data.records import Dialogue, Entry
 from rejoinder.environments.play import Environment
 from rejoinder.environments.settings import EnvironmentSettings
 from rejoinder.environments.tools import Toolbox, schema_of
@@ -77,7 +77,7 @@ class World(Environment):
             self._open[id(episode)], episode.tools = (own, box), self.offered(episode.fields)
             episode.notes |= dict.fromkeys(("tool_calls", *FAULTS), 0) if self.schemas else {}
             if seen := self._ask(episode, "reset", **{"prompt": episode.messages} | episode.fields):
-                _add_to_the_opening(episode, str(seen))
+                add_to_the_opening(episode, str(seen))
         if self.users:
             self.users.start(episodes, seed)
             self.users.answer(silent := [each for each in episodes if not each.utterances()], seed, False)
@@ -136,10 +136,10 @@ def _giving(found: Any) -> Callable[..., Any]:
     return search
 
 
-def _add_to_the_opening(episode: Episode, text: str) -> None:
-    """TRL adds what `reset` returns to the user's last message. With none, it is the user's first."""
-    task, at = episode.task, episode.task.position - 1
-    if at < 0:
+def add_to_the_opening(episode: Episode, text: str) -> None:
+    """As in TRL, what `reset` returns joins the message that the assistant first answers. With none, it is that one."""
+    task = episode.task
+    if (at := Dialogue(None, "", task.history()).opening().position - 1) < 0:
         episode.said.append({"role": "user", "content": text})
     else:
         longer = task.messages[at]._replace(content=task.messages[at].content + text)

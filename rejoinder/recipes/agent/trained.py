@@ -12,6 +12,7 @@ import numpy as np
 from rejoinder.actors.worker import Part
 from rejoinder.data.formats import from_messages
 from rejoinder.data.records import Dialogue, Entry, Turn
+from rejoinder.environments.world import add_to_the_opening
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.chat.model import ChatModel
 from rejoinder.policies.episodes import FAILED, Episode, episodes_of
@@ -109,10 +110,13 @@ class Assistant:
         def respond(messages: Sequence[Any], *decoding: Any) -> list[Entry]:
             episode.task = from_messages(messages)._replace(extra=fields).next_turn()
             episode.said, episode.steps, episode.ending, episode.notes["tool_calls"] = [], [], None, 0
+            for seen in opening:
+                add_to_the_opening(episode, seen["content"])
             pool.run(play, self.model, *decoding)
             return episode.said
 
         world.start([episode], 0)
+        opening = list(episode.said)
         try:
             yield respond
         finally:
