@@ -21,10 +21,12 @@ from torch import nn
 
 from rejoinder.actors.faults import StateLost, fate
 from rejoinder.actors.muon import muon_step
+from rejoinder.actors.sharding import everywhere, fill, gathered, is_sharded, shard
 from rejoinder.actors.weights import Arrays, Version, as_tensor, load_weights, under, weights_of, with_prefix
 from rejoinder.actors.worker import Part, Worker
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.engine.kernels import autocast, place
+from rejoinder.policies.engine.kernels import autocast
+from rejoinder.policies.engine.memory import place, recompute_activations
 from rejoinder.policies.losses import Batch, Objective, Update, accumulate
 from rejoinder.scratch import scratch_folder
 from rejoinder.seeds import derive_seed
@@ -40,6 +42,9 @@ class LearnerSetup(NamedTuple):
     device: str
     on_ray: bool
     micro_batch_tokens: int | None
+    recompute: bool
+    sharded: bool
+    """Whether several learners share out the models that say they are `shardable`."""
 
 
 class _Model(TorchRLModule):
@@ -78,16 +83,20 @@ class TextLearner(TorchLearner):
     def _make_module(self) -> MultiRLModule:
         self._device, self._builder = torch.device(self.setup.device), Worker()
         torch.manual_seed(self.setup.seed)
-        self.parts = {
-            name: place(model, self._device, self.setup.precision).eval()
-            for name, model in self._builder.get(self.setup.parts).items()
-        }
-        self.initial = {name: Version(weights_of(model), on_ray=False) for name, model in self.parts.items()}
+        self.parts = {name: self._placed(self._builder.get(part)) for name, part in self.setup.parts.items()}
+        self.initial = {name: Version(weights_of(each, whole=False), on_ray=False) for name, each in self.parts.items()}
         modules = MultiRLModule(rl_module_specs={})
         for name, model in self.parts.items():
             if next(model.parameters(), None) is not None:
                 modules.add_module(name, _Model(model_config={"model": model}))
         return modules
+
+    def _placed(self, model: Any) -> Any:
+        if self.setup.sharded and self.ranks > 1 and getattr(model, "shardable", False):
+            shard(model.model, self._device, self.setup.precision)
+        if self.setup.recompute:
+            recompute_activations(model)
+        return place(model, self._device, self.setup.precision).eval()
 
     def compute_loss_for_module(self, **_: Any) -> None:
         raise NotImplementedError("RLlib's `update` is not used: `step` takes its losses from an objective.")
@@ -106,7 +115,8 @@ class TextLearner(TorchLearner):
             self.get_optimizer(name).state.clear()
 
     def publish(self, names: list[str]) -> dict[str, Version]:
-        return {name: Version(weights_of(self.parts[name]), self.setup.on_ray) for name in names}
+        wanted = [name for name in names if self.rank == 0 or is_sharded(self.parts[name])]
+        return {name: Version(weights_of(self.parts[name]), self.setup.on_ray) for name in wanted}
 
     def export(self) -> Arrays:
         """All that a checkpoint needs. RLlib's own are pickles."""
@@ -116,10 +126,11 @@ class TextLearner(TorchLearner):
         for name in self.module.keys():  # noqa: SIM118
             state = self.get_optimizer(name).state
             for key, parameter in self.parts[name].named_parameters():
-                moments = {moment: value.cpu().numpy() for moment, value in state.get(parameter, {}).items()}
+                moments = {moment: gathered(value).cpu().numpy() for moment, value in state.get(parameter, {}).items()}
                 arrays |= with_prefix(f"adam/{name}/{key}", moments)
-        return arrays
+        return arrays if self.rank == 0 else {}
 
+    @torch.no_grad()
     def restore(self, saved: Version) -> None:
         arrays = saved.get()
         for name, model in self.parts.items():
@@ -129,7 +140,8 @@ class TextLearner(TorchLearner):
             state.clear()
             for key, parameter in self.parts[name].named_parameters():
                 for moment, array in under(f"adam/{name}/{key}", arrays).items():
-                    state[parameter][moment] = as_tensor(array).to(self._device, copy=True)
+                    empty = torch.empty((), device=self._device) if moment == "step" else torch.empty_like(parameter)
+                    state[parameter][moment] = fill(empty, as_tensor(array))
 
     def step(
         self, objective: Objective, batch: Batch, rate: float, seed: int, threads: int, muon: bool = False
@@ -142,7 +154,8 @@ class TextLearner(TorchLearner):
             losses = self._gradient(update, derive_seed(seed, number))
             if self.ranks > 1:
                 losses = self._sum_over_learners(model, losses)
-            norm = float(nn.utils.get_total_norm([p.grad for p in model.parameters() if p.grad is not None]))
+            gradients = [each.grad for each in model.parameters() if each.grad is not None]
+            norm = float(everywhere(nn.utils.get_total_norm(gradients)))
             metrics |= {**update.metrics, **losses, f"{update.part}_gradient_norm": norm}
             if math.isfinite(norm + sum(losses.values())):
                 optimizer.param_groups[0]["lr"] = rate * update.learning_rate
@@ -150,24 +163,31 @@ class TextLearner(TorchLearner):
                 if muon:
                     with autocast(self.setup.precision, self._device):
                         muon_step(model, optimizer.state, rate * update.learning_rate, scale)
-                # The fused step divides by this as it goes, which clips without another pass over the gradients.
-                optimizer.grad_scale = torch.tensor(scale, device=self._device)
+                if is_sharded(model):
+                    torch._foreach_div_(gradients, scale)
+                else:  # The fused step divides as it goes, which clips without another pass over the gradients.
+                    optimizer.grad_scale = torch.tensor(scale, device=self._device)
                 optimizer.step()
             model.zero_grad()
         return metrics
 
     def _gradient(self, update: Update, seed: int) -> dict[str, float]:
         model = self.parts[update.part]
+        share = self.rank, self.ranks, (sharded := is_sharded(model))
         while True:
             try:
-                losses = accumulate(
-                    model, update.terms, self.max_tokens, self.setup.precision, seed, self.rank, self.ranks
-                )
+                losses = accumulate(model, update.terms, self.max_tokens, self.setup.precision, seed, *share)
                 return {name: float(loss) for name, loss in losses.items()}
             except torch.OutOfMemoryError:
+                if sharded:  # The other learners are in the middle of the same pass, so it cannot begin again.
+                    raise RejoinderError(
+                        f"A learner ran out of memory with {self.max_tokens} tokens in a pass. Run the same command "
+                        "with a smaller resources.micro_batch_tokens, or with resources.recompute=true."
+                    ) from None
                 if self.max_tokens <= min(min(term.sizes, default=1) for term in update.terms):
                     raise RejoinderError(
-                        "A single example does not fit the learner's memory. Use a smaller model or shorter inputs."
+                        "A single example does not fit the learner's memory. Try resources.recompute=true, a smaller "
+                        "model or shorter inputs."
                     ) from None
             self.max_tokens //= 2
             torch.cuda.empty_cache()
@@ -177,7 +197,7 @@ class TextLearner(TorchLearner):
         shares: list[Any] = [None] * self.ranks
         dist.all_gather_object(shares, (losses, [parameter.grad is not None for parameter in parameters]))
         used = [p for p, anywhere in zip(parameters, np.any([has for _, has in shares], 0), strict=True) if anywhere]
-        if used:
+        if used and not is_sharded(model):  # FSDP has summed those already.
             flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in used])
             dist.all_reduce(flat)
             for parameter, gradient in zip(used, flat.split([p.numel() for p in used]), strict=True):

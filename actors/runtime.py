@@ -77,9 +77,14 @@ class Runtime:
             for at, each in enumerate(bundles, self.group.bundle_count - len(bundles))
         ]
 
-    def train_with(self, parts: dict[str, Part], precision: str, seed: int) -> None:
-        """Say which models the learners hold. They start when they are first needed."""
-        self._training = parts, precision, seed, self.plan.device, self.on_ray, self.settings.micro_batch_tokens
+    def train_with(self, parts: dict[str, Part], precision: str, seed: int, shardable: bool = False) -> None:
+        """Say which models the learners hold. They start when they are first needed.
+
+        `shardable` promises that each loss makes one forward pass, and that nothing else reads the weights.
+        """
+        own = self.settings
+        memory = own.micro_batch_tokens, own.recompute, own.shard and shardable
+        self._training = parts, precision, seed, self.plan.device, self.on_ray, *memory
 
     @property
     def learners(self) -> "Learners":

@@ -20,6 +20,10 @@ class ResourceSettings(Settings):
     """Threads for each actor and learner. Default: a share of the cores, and all for a learner that works alone."""
     micro_batch_tokens: PositiveInt | None = None
     """Tokens in a learner's forward pass. Halved when memory runs out. Default: 4,096 on a CPU, 32,768 on a GPU."""
+    recompute: bool = False
+    """Compute a chat model's activations again in the backward pass. It saves most of their memory, and takes time."""
+    shard: bool = True
+    """Have several learners each hold a share of an assistant that is trained without LoRA, by FSDP2."""
     chunk_seconds: PositiveFloat = 600
     """An actor that takes longer over one chunk counts as hung, and is replaced."""
     checkpoint_seconds: NonNegativeFloat = 180

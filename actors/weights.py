@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rejoinder.actors.sharding import fill, gathered, own_share
 from rejoinder.actors.sharing import Shared
 
 Arrays = dict[str, np.ndarray]
@@ -40,9 +41,10 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
     return dict(first.values())
 
 
-def weights_of(module: nn.Module) -> Arrays:
-    """On a CPU these are views, which the next optimizer step changes."""
-    return {name: tensor.detach().cpu().numpy() for name, tensor in _tensors(module).items()}
+def weights_of(module: nn.Module, whole: bool = True) -> Arrays:
+    """On a CPU these are views, which the next optimizer step changes. Of a sharded model they are whole or a share."""
+    take = gathered if whole else own_share
+    return {name: take(tensor.detach()).cpu().numpy() for name, tensor in _tensors(module).items()}
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -54,7 +56,7 @@ def as_tensor(array: np.ndarray) -> Tensor:
 @torch.no_grad()
 def load_weights(module: nn.Module, arrays: Arrays) -> None:
     for name, tensor in _tensors(module).items():
-        tensor.copy_(as_tensor(arrays[name]))
+        fill(tensor, as_tensor(arrays[name]))
 
 
 def with_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:

@@ -14,7 +14,9 @@ from torch import nn
 
 from rejoinder.actors.sharing import Shared, SharedFolder
 from rejoinder.actors.weights import Snapshot, load_weights
-from rejoinder.policies.engine.kernels import autocast, freeze, place
+from rejoinder.errors import RejoinderError
+from rejoinder.policies.engine.kernels import autocast, freeze
+from rejoinder.policies.engine.memory import place, shrink_batches
 
 
 class Compute(NamedTuple):
@@ -83,8 +85,17 @@ class Worker:
         assert self.compute
         torch.set_num_threads(self.compute.threads)  # With `--local`, the learner in this process sets them too.
         function, *given = (self.get(each, weights) for each in (function, *arguments))
-        with torch.no_grad(), autocast(self.compute.precision, torch.device(self.compute.device)):
-            return function(*given)
+        while True:
+            try:
+                with torch.no_grad(), autocast(self.compute.precision, torch.device(self.compute.device)):
+                    return function(*given)
+            except torch.OutOfMemoryError:
+                if not shrink_batches():
+                    raise RejoinderError(
+                        "A single example does not fit an actor's memory. Use a smaller model or shorter inputs, or "
+                        "put fewer actors on a GPU with resources.samplers."
+                    ) from None
+            torch.cuda.empty_cache()
 
     def get(self, value: Any, weights: Snapshot | None = None) -> Any:
         """Return what a part, a shared value or a dict of them stands for. Anything else stands for itself."""

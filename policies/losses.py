@@ -54,22 +54,38 @@ Objective = Callable[[Batch, Mapping[str, Any]], Iterator[Update]]
 
 
 def accumulate(
-    model: nn.Module, terms: Sequence[Term], max_tokens: int, precision: str, seed: int, rank: int = 0, ranks: int = 1
+    model: nn.Module,
+    terms: Sequence[Term],
+    max_tokens: int,
+    precision: str,
+    seed: int,
+    rank: int = 0,
+    ranks: int = 1,
+    in_step: bool = False,
 ) -> dict[str, Tensor]:
-    """Leave this learner's share of the gradient in `model`, and return its share of each loss."""
+    """Leave this learner's share of the gradient in `model`, and return its share of each loss.
+
+    With `in_step`, every learner makes as many passes as the busiest, and those that it has over count for nothing.
+    """
     device = next(model.parameters()).device
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device))
     model.zero_grad()
     for number, term in enumerate(terms):
         model.train(term.dropout)
-        mine = sorted(range(len(term.items)), key=lambda index: -term.sizes[index])[rank::ranks]
-        for piece, batch in enumerate(batches_by_length([term.sizes[index] for index in mine], max_tokens)):
+        order = sorted(range(len(term.items)), key=lambda index: -term.sizes[index])
+        passes = [batches_by_length([term.sizes[at] for at in order[each::ranks]], max_tokens) for each in range(ranks)]
+        mine = order[rank::ranks]
+        for piece, batch in enumerate(passes[rank]):
             torch.manual_seed(derive_seed(seed, number, rank, piece))
             with autocast(precision, device):
                 losses = term.losses([term.items[mine[index]] for index in batch])
             torch.stack(list(losses.values())).sum().backward()
             for name, loss in losses.items():
                 totals[name] += loss.detach()
+        for _ in range(max(map(len, passes)) - len(passes[rank]) if in_step else 0):
+            with autocast(precision, device):
+                losses = term.losses([term.items[order[-1]]])
+            (0 * torch.stack(list(losses.values())).sum()).backward()
     model.eval()
     return totals
 

@@ -13,7 +13,10 @@ from transformers import AutoModelForCausalLM, GenerationConfig, LlamaConfig, Ll
 
 import rejoinder
 from rejoinder import Assistant, RejoinderError
+from rejoinder.actors.learner import Learners
 from rejoinder.policies.chat.model import ChatModel
+from rejoinder.policies.engine import memory
+from rejoinder.policies.engine.shared_prefixes import SharedPrefixes
 from rejoinder.runs.files import read_json, write_json
 from rejoinder.runs.interrupts import Interrupted
 from rejoinder.sample import parcels
@@ -113,6 +116,30 @@ def test_on_ray_and_after_an_interruption_it_ends_with_the_same_weights(
     torch.testing.assert_close(
         ours, theirs, **({"atol": 0.02, "rtol": 0} if torch.cuda.is_available() else {"atol": 0, "rtol": 0})
     )
+
+
+def test_two_learners_with_half_of_the_model_each_match_one(settings, tmp_path, monkeypatch, ray_session):
+    # Three records in passes of one leave the second learner a pass short.
+    schedule = {"epochs": 2, "batch_size": 3, "learning_rate": 1e-3, "validations": 2}
+    own = settings | {"agent.lora_rank": None, "supervised": schedule, "reinforce.enabled": False}
+    own |= {"resources.micro_batch_tokens": 8, "resources.recompute": True}
+    rejoinder.train("agent", own, out=tmp_path / "one", local=True)
+    own |= {"resources.learners": 2}
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        interrupt_at(patch, "supervised/agent", 4)
+        rejoinder.train("agent", own, out=tmp_path / "two")
+    shares, close = [], Learners.close
+
+    def held(learner):
+        weights = list(learner.parts["agent"].parameters())
+        moments = [learner.get_optimizer("agent").state[each]["exp_avg"] for each in weights]
+        return sum(each.to_local().numel() for each in weights + moments) / sum(2 * each.numel() for each in weights)
+
+    monkeypatch.setattr(Learners, "close", lambda own: shares.append(own.call(held)) or close(own))
+    rejoinder.train("agent", own, out=tmp_path / "two")
+    one, two = (load_file(tmp_path / each / "stages/supervised/agent/weights.safetensors") for each in ("one", "two"))
+    torch.testing.assert_close(two, one, atol=2e-4, rtol=1e-3)
+    assert shares == [pytest.approx(0.5, abs=0.01)]
 
 
 def test_the_export_is_plain_and_keeps_its_bases_precision_and_generation(settings, run):
@@ -229,3 +256,22 @@ def test_a_conversation_keeps_its_tools_state_and_hears_what_reset_says(settings
         first = respond(asked, 0, None, 0)
         second = respond([*asked, *first, *asked], 0, None, 0)
     assert (first[1]["content"], second[1]["content"], set(heard)) == ("2", "4", {"Go. Reach 4."})
+
+
+def test_a_sampler_that_runs_out_of_memory_plays_in_smaller_batches(run, environment, monkeypatch):
+    _, file, tasks = environment
+    assistant = Assistant.load(run, preset=str(file))
+    tasks, generate, limit = assistant.tasks(str(tasks)), SharedPrefixes.generate, 2
+    expected = [each.said for each in assistant.play(tasks, measuring=True)]
+
+    def small_memory(policy, states, *rest):
+        if len(states) > limit:
+            raise torch.OutOfMemoryError
+        return generate(policy, states, *rest)
+
+    monkeypatch.setattr(memory, "_share", 1.0)
+    monkeypatch.setattr(SharedPrefixes, "generate", small_memory)
+    assert [each.said for each in assistant.play(tasks, measuring=True)] == expected
+    limit = 0
+    with pytest.raises(RejoinderError, match="single example does not fit an actor's memory"):
+        assistant.play(tasks, measuring=True)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import LlamaConfig, LlamaForCausalLM, MistralConfig, MistralForCausalLM
 
-from rejoinder.policies.engine import kernels, shared_prefixes
+from rejoinder.policies.engine import kernels, memory, shared_prefixes
 from rejoinder.policies.engine.interface import Decoding
 from rejoinder.policies.engine.language_models import token_policy, with_adapters
 from rejoinder.policies.engine.shared_prefixes import SharedPrefixes, unshared_tokens
@@ -59,14 +59,14 @@ def test_decoding_matches_a_padded_batch(models, how):
 
 
 def test_a_later_turn_reads_only_what_is_new(models, monkeypatch):
-    ours, memory, read, plain_read = models[0], {}, [], shared_prefixes._read
+    ours, kept, read, plain_read = models[0], {}, [], shared_prefixes._read
     first, later = [(1, 2, 3, 4), (1, 2, 5)], [(1, 2, 3, 4, 6, 7), (1, 2, 3, 4, 5), (1, 2, 6, 6)]
     expected = ours.generate(later, Decoding())
-    ours.generate(first, Decoding(memory=memory))
+    ours.generate(first, Decoding(memory=kept))
     monkeypatch.setattr(
         shared_prefixes, "_read", lambda *given: read.extend(each.unread for each in given[1]) or plain_read(*given)
     )
-    found = ours.generate(later, Decoding(memory=memory))
+    found = ours.generate(later, Decoding(memory=kept))
     assert sorted(read) == [(5,), (6, 6), (6, 7)]
     assert [each.tokens for (each,) in found] == [each.tokens for (each,) in expected]
 
@@ -87,3 +87,32 @@ def test_a_sampler_merges_each_new_version_of_its_adapters(models):
 def test_a_sliding_window_is_left_to_the_model(models):
     assert isinstance(models[0], SharedPrefixes)
     assert isinstance(token_policy(MistralForCausalLM(MistralConfig(**SHAPE, sliding_window=2)), 4), ThroughForward)
+
+
+@pytest.mark.parametrize("driven", [True, False])
+def test_recomputed_activations_give_the_same_gradients_from_less_memory(models, driven):
+    def gradient(recompute):
+        model, kept = copy.deepcopy(models[1]), []
+        policy = token_policy(model, 40) if driven else ThroughForward(model, 40)
+        if recompute:
+            memory.recompute_activations(model)
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x, lambda x: x):
+            loss = policy.score([(1, 2, 3) * 20, (1, 2, 3) * 10 + (4,)], [[(5, 6)], [(7, 8)]]).sum()
+        # With several outputs for a state, the plain engine writes a cache, which must not be written twice.
+        (loss + policy.score([(1, 2)], [[(3, 4), (5, 6)]]).sum()).backward()
+        return [each.grad for each in model.parameters()], sum(kept)
+
+    (found, less), (expected, more) = gradient(True), gradient(False)
+    torch.testing.assert_close(found, expected)
+    assert less < more / 4
+
+
+def test_adapters_on_the_same_base_hold_it_once(models):
+    agent, user, other = (copy.deepcopy(models[1]) for _ in range(3))
+    other.lm_head.weight.data += 1
+    for each in (agent, user, other):
+        with_adapters(each, 2)
+        memory.place(each, each.device, "bf16")
+    for ours, theirs in zip(agent.parameters(), user.parameters(), strict=True):
+        assert (ours.data_ptr() == theirs.data_ptr()) != ours.requires_grad
+    torch.testing.assert_close(other.lm_head.weight, (models[1].lm_head.weight + 1).bfloat16())

@@ -16,6 +16,7 @@ from rejoinder.policies.engine.batching import batches_by_length, inference_batc
 from rejoinder.policies.engine.decoding import Bans
 from rejoinder.policies.engine.interface import Candidate, Decoding, Tokens
 from rejoinder.policies.engine.language_models import load_model, set_generation, token_policy, with_adapters
+from rejoinder.policies.engine.memory import tokens_that_fit
 from rejoinder.policies.engine.shared_prefixes import CACHED_TOKENS, SharedPrefixes, unshared_tokens
 from rejoinder.policies.engine.through_forward import longest_forms
 from rejoinder.policies.episodes import Episode
@@ -40,6 +41,7 @@ class ChatModel(DialoguePolicy):
         self._adapters = with_adapters(self.model, settings.lora_rank)
         self._policy = token_policy(self.model, settings.reply_tokens)
         self.shares_prefixes = isinstance(self._policy, SharedPrefixes)
+        self.shardable = self.shares_prefixes and not settings.lora_rank
 
     def save(self, folder: Path, adapter: Path | None = None, base: str = "") -> None:
         """Save it as a plain model in its base's precision, and any adapters for PEFT. It cannot be used afterwards."""
@@ -75,7 +77,7 @@ class ChatModel(DialoguePolicy):
         counts = bans.counts if bans else np.full(len(states), decoding.count)
         if self.shares_prefixes:
             cached = [len(prompt) * int(count) for prompt, count in zip(states, counts, strict=True)]
-            batches = batches_by_length(cached, CACHED_TOKENS[self.model.device.type])
+            batches = batches_by_length(cached, tokens_that_fit(CACHED_TOKENS[self.model.device.type]))
         else:  # A row's copy of its prompt's cache is far cheaper than reading the prompt.
             costs = [len(prompt) * (3 + int(count)) // 8 + 1 for prompt, count in zip(states, counts, strict=True)]
             batches = inference_batches(costs, self.model.device)

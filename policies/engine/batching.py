@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rejoinder.data.streams import chunks
 from rejoinder.policies.engine.interface import Tokens
+from rejoinder.policies.engine.memory import tokens_that_fit
 
 _INFERENCE_TOKENS = {"cpu": 4096, "cuda": 65536}
 
@@ -25,7 +26,7 @@ def batches_by_length(lengths: Sequence[int], max_tokens: int) -> list[list[int]
 
 
 def inference_batches(lengths: Sequence[int], device: torch.device) -> list[list[int]]:
-    return batches_by_length(lengths, _INFERENCE_TOKENS[device.type])
+    return batches_by_length(lengths, tokens_that_fit(_INFERENCE_TOKENS[device.type]))
 
 
 @torch.no_grad()

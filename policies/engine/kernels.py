@@ -156,16 +156,6 @@ def accelerate(model: nn.Module) -> None:
         module.__class__ = _FASTER.get(type(module), type(module))
 
 
-def place(model: nn.Module, device: torch.device, precision: str) -> nn.Module:
-    """Move a model to a device. The frozen weights under adapters are held in bf16 if that is the arithmetic."""
-    dtype = torch.bfloat16 if resolve_precision(precision, device) == "bf16" else torch.float32
-    for base in (module for module in model.modules() if getattr(module, "adapted", False)):
-        for parameter in base.parameters():
-            if not parameter.requires_grad:
-                parameter.data = parameter.data.to(dtype)
-    return model.to(device)
-
-
 def freeze(model: nn.Module, precision: str) -> None:
     """Prepare a model for inference. Call it again whenever its weights change."""
     model.eval()

@@ -20,6 +20,7 @@ from rejoinder.policies.engine import attention
 from rejoinder.policies.engine.decoding import Bans, decode
 from rejoinder.policies.engine.interface import Candidate, Decoding, Tokens
 from rejoinder.policies.engine.kernels import pick_logprobs
+from rejoinder.policies.engine.memory import tokens_that_fit
 from rejoinder.policies.engine.through_forward import longest_forms
 
 _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32768}
@@ -61,24 +62,26 @@ def unshared_tokens(sequences: Sequence[Tokens]) -> int:
     return sum(len(each.unread) for each in _plan(longest_forms(sequences)[0], []))
 
 
-def _attend(readings: list[_Reading], layer: nn.Module, *given: Any) -> Tensor:
+def _attend(readings: list[_Reading], keep: bool, layer: nn.Module, *given: Any) -> Tensor:
     *tensors, scale = given
-    sizes, found = [len(each.unread) for each in readings], []
+    sizes, found, read = [len(each.unread) for each in readings], [], dict[_Reading, tuple[Tensor, Tensor]]()
     for each, query, keys, values in zip(readings, *(tensor.split(sizes, 1) for tensor in tensors), strict=True):
         if each.parent:
-            earlier = (side[:, : each.shared] for side in each.parent.layers[layer])
+            earlier = (side[:, : each.shared] for side in read.get(each.parent) or each.parent.layers[layer])
             keys, values = (torch.cat(pair, 1) for pair in zip(earlier, (keys, values), strict=True))
-        each.layers[layer] = keys, values
+        read[each] = keys, values
+        if keep:
+            each.layers[layer] = keys, values
         found.append(attention.causal(query, keys, values, scale))
     return torch.cat(found, 1)
 
 
-def _read(model: Any, readings: list[_Reading], wanted: np.ndarray) -> Tensor:
-    """Return the logits at those places among the readings' unread tokens."""
+def _read(model: Any, readings: list[_Reading], wanted: np.ndarray, keep: bool = True) -> Tensor:
+    """Return the logits at those places among the unread tokens. With `keep`, the readings hold on to their keys."""
     tokens = np.fromiter(chain(*(each.unread for each in readings)), int)
     positions = np.concatenate([np.arange(each.shared, len(each.tokens)) for each in readings])
     on_device = [torch.from_numpy(each).to(model.device) for each in (tokens, positions, wanted)]
-    return attention.run(model, on_device[0], on_device[1], partial(_attend, readings), on_device[2])
+    return attention.run(model, on_device[0], on_device[1], partial(_attend, readings, keep), on_device[2])
 
 
 class _Rows:
@@ -93,14 +96,14 @@ class _Rows:
         distinct = {tokens: at for at, tokens in enumerate(sorted(set(self.states)))}
         readings = _plan(list(distinct), self.known)
         sizes = np.array([len(each.unread) for each in readings])
-        pieces = sizes.cumsum() // _TOKENS_AT_ONCE[self.device.type]
+        pieces = sizes.cumsum() // tokens_that_fit(_TOKENS_AT_ONCE[self.device.type])
         logits = [
             _read(self.model, [readings[at] for at in own], sizes[own].cumsum() - 1)
             for own in (np.flatnonzero(pieces == piece) for piece in np.unique(pieces))
         ]
         outgrown = {each.parent for each in readings if each.parent and each.parent not in readings}
         self.known[:] = [each for each in self.known if each not in outgrown]
-        if sum(len(each.tokens) for each in self.known) > 2 * CACHED_TOKENS[self.device.type]:
+        if sum(len(each.tokens) for each in self.known) > 2 * tokens_that_fit(CACHED_TOKENS[self.device.type]):
             self.known[:] = readings
         for each in readings:
             each.parent = None
@@ -180,5 +183,5 @@ class SharedPrefixes:
         targets = np.fromiter(chain(*(output for _, output in pairs)), int)
         sums = np.arange(len(pairs)).repeat([len(output) for _, output in pairs])
         indices = torch.from_numpy(np.stack([rows, targets, sums])).to(self.model.device)
-        picked = pick_logprobs(_read(self.model, readings, wanted), indices[0], indices[1], temperature)
+        picked = pick_logprobs(_read(self.model, readings, wanted, keep=False), indices[0], indices[1], temperature)
         return picked.new_zeros(len(pairs)).index_add(0, indices[2], picked)

@@ -40,7 +40,7 @@ def flatten_snapshot(snapshot: Snapshot) -> Arrays:
 
 
 def save_checkpoint(path: Path, state: State, runtime: Runtime) -> None:
-    arrays = with_prefix("learner", runtime.learners.call(TextLearner.export, first_only=True))
+    arrays = with_prefix("learner", runtime.learners.call(TextLearner.export))
     arrays |= with_prefix("best", state.best)
     for number, snapshot in state.in_flight.items():
         arrays |= with_prefix(f"version/{number}", flatten_snapshot(snapshot))

@@ -154,7 +154,7 @@ class _Loop:
             self.job.run.sync()
 
     def _publish(self) -> Snapshot:
-        return self.job.runtime.learners.call(TextLearner.publish, self.training.parts, first_only=True)
+        return self.job.runtime.learners.call(TextLearner.publish, self.training.parts)
 
     def _batch(self, step: int) -> list[int]:
         """Each epoch is a seeded shuffle, cut into batches of nearly equal size."""

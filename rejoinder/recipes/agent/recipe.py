@@ -85,7 +85,9 @@ class _Stages:
             folder = scene.gather(str(settings.user_side.model))
             self.digests["user"] = job.run.pin("user.model", folder_digest(folder.path))
             self.models["user"] = Part(ChatModel, folder, settings.user_side, settings.user.fields, weights="user")
-        job.runtime.train_with(self.models, settings.precision, settings.seed)
+        schedules = settings.supervised, settings.user_training, settings.reinforce
+        shardable = all(each.optimizer != "muon" for each in schedules)  # Muon needs whole matrices.
+        job.runtime.train_with(self.models, settings.precision, settings.seed, shardable)
         if learns_user:
             scene.users["learned"] = Part(ModelSpeaker, self.models["user"], "user")
             scene.fixed |= self.imitate("user", "user", settings.user_training)
