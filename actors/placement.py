@@ -45,6 +45,10 @@ class Plan:
         return "cuda" if "GPU" in self.actor else "cpu"
 
     @property
+    def actors_on_a_gpu(self) -> int:
+        return min(self.samplers + self.reward_actors, int(1 / self.actor["GPU"]))
+
+    @property
     def bundles(self) -> list[Resources]:
         """The learners' and then the pools'. A learner in the driver's process has a bundle too."""
         return [self.learner] * self.learners + [self.actor] * (self.samplers + self.reward_actors)

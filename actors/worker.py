@@ -16,7 +16,7 @@ from rejoinder.actors.sharing import Shared, SharedFolder
 from rejoinder.actors.weights import Snapshot, load_weights
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.engine.kernels import autocast, freeze
-from rejoinder.policies.engine.memory import place, shrink_batches
+from rejoinder.policies.engine.memory import place, shrink_batches, slim
 
 
 class Compute(NamedTuple):
@@ -114,7 +114,9 @@ class Worker:
             load_weights(built, version.get())
             changed, self._versions[value.key] = True, version.key
         if changed and self.compute and isinstance(built, nn.Module):
-            freeze(place(built, torch.device(self.compute.device), self.compute.precision), self.compute.precision)
+            device, precision = torch.device(self.compute.device), self.compute.precision
+            slim(built, device, precision)
+            freeze(place(built, device, precision), precision)
         return built
 
 

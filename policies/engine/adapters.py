@@ -25,7 +25,7 @@ class _Adapted(FastProduct, lora.Linear):
             return torch.addmm(self.base_layer.matrix().float(), up, down, alpha=self.scaling[_NAME])
 
     def forward(self, input: Tensor, then: str = "linear") -> Tensor:
-        if self.frozen and not torch.is_grad_enabled():
+        if self.frozen and self.merges and not torch.is_grad_enabled():
             return self.prepared(input, then)
         change = self.lora_B[_NAME](self.lora_A[_NAME](input))
         return self.activated(torch.add(self.base_layer(input), change, alpha=self.scaling[_NAME]), then)

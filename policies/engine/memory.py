@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -11,10 +11,12 @@ from torch.utils.checkpoint import checkpoint
 from transformers.cache_utils import Cache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from rejoinder.policies.engine.kernels import resolve_precision
+from rejoinder.policies.engine.kernels import FastProduct, resolve_precision
 
+LARGE_MODEL = 2_500_000_000
+"""With more parameters than this, an actor holds no second copy of the weights, though that would be faster."""
 _SMALLEST_SHARE = 1 / 256
-_frozen: WeakValueDictionary[tuple[Any, ...], nn.Parameter] = WeakValueDictionary()
+_bases: WeakKeyDictionary[nn.Module, torch.device] = WeakKeyDictionary()
 _share = 1.0
 
 
@@ -25,14 +27,37 @@ def place(model: nn.Module, device: torch.device, precision: str) -> nn.Module:
     has the same ones, as an agent, its user and its reference do, they are held once.
     """
     dtype = torch.bfloat16 if resolve_precision(precision, device) == "bf16" else torch.float32
-    for base in (module for module in model.modules() if getattr(module, "adapted", False)):
-        for name, parameter in base.named_parameters():
+    for base in [each for each in model.modules() if getattr(each, "adapted", False) and each not in _bases]:
+        for parameter in base.parameters():
             if not parameter.requires_grad:
-                parameter.data = parameter.data.to(device, dtype)
-                first = _frozen.setdefault((name, device, dtype), parameter)
-                if first.data_ptr() != parameter.data_ptr() and torch.equal(first, parameter):
-                    parameter.data = first.data
+                parameter.data = parameter.data.to(dtype)
+        if twin := next((each for each, at in _bases.items() if at == device and _same_base(base, each)), None):
+            for name, parameter in _frozen(twin).items():
+                owner, _, attribute = name.rpartition(".")
+                setattr(base.get_submodule(owner), attribute, parameter)
+        _bases[base] = device
     return model.to(device)
+
+
+def _frozen(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: each for name, each in model.named_parameters(remove_duplicate=False) if not each.requires_grad}
+
+
+def _same_base(model: nn.Module, other: nn.Module) -> bool:
+    ours, theirs = _frozen(model), _frozen(other)
+    return ours.keys() == theirs.keys() and all(
+        each.dtype == theirs[name].dtype and torch.equal(each.cpu(), theirs[name].cpu()) for name, each in ours.items()
+    )
+
+
+def slim(model: nn.Module, device: torch.device, precision: str) -> None:
+    """Have a large model infer from its own weights: in bf16 if that is the arithmetic, and with adapters unmerged."""
+    if sum(each.numel() for each in model.parameters()) > LARGE_MODEL:
+        for parameter in model.parameters() if resolve_precision(precision, device) == "bf16" else ():
+            parameter.data = parameter.data.bfloat16()
+        for module in model.modules():
+            if isinstance(module, FastProduct):
+                module.merges = False
 
 
 def repeated_layers(model: nn.Module) -> list[nn.Module]:

@@ -19,6 +19,7 @@ from rejoinder.recipes.agent import imitation
 from rejoinder.recipes.agent.data import Data, as_task, has_reply, user_answers
 from rejoinder.recipes.agent.export import write_export
 from rejoinder.recipes.agent.figures import agent_figures, user_figures
+from rejoinder.recipes.agent.memory import require_memory
 from rejoinder.recipes.agent.scene import Scene
 from rejoinder.recipes.agent.settings import AgentRunSettings, EpisodeSettings
 from rejoinder.recipes.pretrained import folder_digest
@@ -74,6 +75,9 @@ class _Stages:
                 "Reinforcement learning needs a reward: reward.functions, reward.judge.url, reward.weasul or an "
                 "environment.source with `get_reward`. To learn from the logs alone, add reinforce.enabled=false."
             )
+        learns_user = self._learns_user(bool(environment))
+        names = [str(settings.agent.model), *[str(settings.user_side.model)] * learns_user]
+        require_memory(settings, names, job.runtime, job.samplers)
         logged_tools = any(
             (each.extra or {}).get("tools") or any(m.before for m in each.messages) for each in data["train"]
         )
@@ -81,7 +85,7 @@ class _Stages:
         self.digests = {"agent": job.run.pin("agent.model", folder_digest(folder.path))}
         self.models = {"agent": Part(ChatModel, folder, settings.agent, weights="agent")}
         self.reference = Part(ChatModel, folder, settings.agent, weights="reference")
-        if learns_user := self._learns_user(bool(environment)):
+        if learns_user:
             folder = scene.gather(str(settings.user_side.model))
             self.digests["user"] = job.run.pin("user.model", folder_digest(folder.path))
             self.models["user"] = Part(ChatModel, folder, settings.user_side, settings.user.fields, weights="user")
