@@ -16,6 +16,7 @@ _BENCHMARKS = {
     "supervised": "supervised",
     "self_play": "self_play",
     "self_play_paper": "self_play",
+    "chat_step": "chat_step",
     "conversations": "conversations",
     "serve": "serving",
     "ray": "runtime",

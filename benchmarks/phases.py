@@ -19,11 +19,13 @@ from rejoinder.actors.weights import Version
 from rejoinder.policies.engine.kernels import accelerate, freeze
 
 
-def _limit(bench: Bench) -> float:
-    """FLOPs a second in one large fp32 product, by our kernel or torch's own, whichever is faster."""
+def product_limit(bench: Bench, precision: str = "fp32") -> float:
+    """FLOPs a second in one large product, by our kernel or torch's own, whichever is faster."""
     layer, x = nn.Linear(1024, 2048, bias=False, device=bench.device), torch.randn(4096, 1024, device=bench.device)
+    if precision == "bf16":
+        layer, x = layer.bfloat16(), x.bfloat16()
     accelerate(layer)
-    freeze(layer, "fp32")
+    freeze(layer, precision)
     with torch.no_grad():
         seconds = min(bench.time(work)[0] for work in (lambda: layer(x), lambda: x @ layer.weight.T) * 2)
     return 2 * len(x) * layer.weight.numel() / seconds
@@ -76,7 +78,7 @@ def _model_phases(bench: Bench, limit: float) -> Iterator[Row]:
 
 
 def phases(bench: Bench) -> Iterator[Row]:
-    limit = _limit(bench)
+    limit = product_limit(bench)
     yield {"phase": "the limit", "gflops": limit / 1e9}
     with connect(None):
         for producer in dict.fromkeys([bench.producer, "random:t5-base"]):

@@ -55,3 +55,18 @@ def test_the_scripted_user_says_what_matters_and_presses_once():
         "Phone?",
         "What is the restaurant's name and phone number?",
     ]
+
+
+def test_the_logged_user_stops_once_its_goal_is_stated():
+    speak, messages, wants = UserCode("user", SETTINGS.user.function).load(), said("Hello.", "Yes?"), GOAL["wants"]
+    lines = [
+        ("Hello.", {}, []),
+        ("Well.", {}, []),
+        ("West.", wants, []),
+        ("Phone?", wants, ["phone"]),
+        ("Bye.", wants, []),
+    ]
+    record = {"messages": [{"role": "user", "content": text, "wants": own, "asks": asks} for text, own, asks in lines]}
+    while text := speak(messages, record):
+        messages += said(text, "Yes?")
+    assert [each["content"] for each in messages[2::2]] == ["Well.", "West.", "Phone?"]

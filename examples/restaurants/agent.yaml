@@ -1,8 +1,10 @@
 # An assistant that finds restaurants. README.md has the command.
 preset: agent-cpu
-agent: {reply_tokens: 64}
+agent: {reply_tokens: 64, temperature: 0.7}
 environment: {source: tools.py:Restaurants, turns: 5, calls: 4}
-user: {fields: [goal, wants, asks], measured_with: scripted_user.py:speak}
+user: {function: logged_user.py:speak, measured_with: scripted_user.py:speak, fields: [goal, wants, asks]}
 reward:
   functions: [rewards.py:Success, rewards.py:brevity]
   weights: [1, 0.5]
+reinforce: {min_steps: 24, max_steps: 24, batch_size: 8, episodes: 4, learning_rate: 4.0e-4, validations: 3}
+overlap: {chunk_size: 8}

@@ -7,7 +7,7 @@ from typing import Any
 from tools import matching, read_restaurants
 
 MOST_NAMED = 6
-WORDS_IN_A_REPLY = 16
+WORDS_IN_A_REPLY = 20
 _PHONE = re.compile(r"\d(?:[ -]?\d){6,}")
 _POSTCODE = re.compile(r"\b(?:c\W{0,2}b|p\W{0,2}e)\W{0,2}\d(?:\W{0,2}\d){0,2}\W{0,2}[a-z]\W{0,2}[a-z]\b")
 
