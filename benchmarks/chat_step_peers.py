@@ -1,4 +1,4 @@
-"""One step of reinforcement learning for a chat model with LoRA, from public libraries."""
+"""One step of reinforcement learning for a chat model with LoRA, from public libraries and with our matrix kernels."""
 
 import zlib
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rejoinder.data.records import Entry
+from rejoinder.policies.engine.kernels import accelerate
 
 SAMPLES, NEW_TOKENS, RANK = 8, 32, 16
 Samples = list[list[list[int]]]
@@ -57,6 +58,7 @@ def trl_step(folder: Path, chats: Sequence[list[Entry]], device: str, bf16: bool
         peft_config=_lora(),
     )
     trainer.remove_callback(PrinterCallback)
+    accelerate(trainer.model)
     return trainer.train
 
 
@@ -74,6 +76,8 @@ class Assembly:
             self.tokenizer.apply_chat_template(each, add_generation_prompt=True).input_ids for each in chats
         ]
         self.model: Any = get_peft_model(base, _lora())
+        accelerate(self.merged)
+        accelerate(self.model)
         self.optimizer = torch.optim.Adam([p for p in self.model.parameters() if p.requires_grad], lr=0.0, fused=True)
         self.folder, self.converted, self.bf16 = folder, scratch / "converted-chat", bf16
 

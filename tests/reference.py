@@ -1,13 +1,15 @@
-"""Writes the manual's reference from the commands' help and the settings' own documentation.
+"""Writes the manual's reference from the commands' help, the public docstrings and the settings' documentation.
 
 .venv/bin/python -m tests.reference
 """
 
+import inspect
 import json
 from pathlib import Path
 
 import typer
 
+import rejoinder
 from rejoinder.cli import app
 from rejoinder.recipes.catalogue import RECIPES
 from rejoinder.settings import describe, flatten
@@ -37,9 +39,25 @@ def _commands(group, prefix):
             yield f"- `{each.metavar if each in arguments else each.opts[0]}`: {each.help}{default}"
 
 
+def _call(name, function):
+    signature = inspect.signature(function)
+    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "self"]
+    return f"- `{name}{inspect.Signature(plain)}`: {' '.join(function.__doc__.split())}"
+
+
+def _python():
+    yield from ("", "## Python", "", "These are in the package `rejoinder`. A mistake raises its `RejoinderError`.", "")
+    yield _call("train", rejoinder.train)
+    for kind in (rejoinder.QueryProducer, rejoinder.Assistant, rejoinder.Agent, rejoinder.SearchIndex):
+        yield from ("", f"### `{kind.__name__}`", "", kind.__doc__, "")
+        methods = {name: getattr(kind, name) for name in vars(kind) if not name.startswith("_")}
+        yield from (_call(name, method) for name, method in methods.items() if method.__doc__)
+
+
 def reference():
     lines = ["# Reference", "", "Made from the source by `python -m tests.reference`.", "", "## Commands"]
     lines += _commands(typer.main.get_command(app), "rejoinder")
+    lines += _python()
     rows = {}
     for recipe, schema in ((name, each.settings) for name, each in RECIPES.items()):
         defaults = flatten(schema().model_dump(mode="json"))

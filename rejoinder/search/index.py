@@ -20,6 +20,8 @@ def _pages(record: Any) -> Iterator[tuple[str, str]]:
 
 
 class SearchIndex:
+    """A BM25 index of pages that have titles."""
+
     def __init__(self, pages: Iterable[tuple[str, str]]) -> None:
         """Pairs of a title and a text. Passages that share a title are one page."""
         terms: dict[str, list[str]] = {}
@@ -33,7 +35,7 @@ class SearchIndex:
 
     @classmethod
     def load(cls, source: str | PathLike[str]) -> Self:
-        """From records with a `title` and perhaps a `text`, or from the titles in a KILT file."""
+        """Build it from records with a `title` and perhaps a `text`, or from the titles in a KILT file."""
         return cls(
             page
             for pages in parse_records(str(source), lambda record: list(_pages(record)), ["title"])
@@ -41,7 +43,7 @@ class SearchIndex:
         )
 
     def search(self, query: str, count: int) -> Sequence[str]:
-        """The best pages' titles. A page that shares no word with the query is never among them."""
+        """Return the best pages' titles. A page that shares no word with the query is never among them."""
         scores = self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(words(query)))
         found = np.flatnonzero(scores > 0)
         return [self.titles[at] for at in found[np.argsort(-scores[found], kind="stable")[:count]]]

@@ -36,6 +36,8 @@ Tasks = str | PathLike[str] | Iterable[Mapping[str, Any]]
 
 
 class Assistant:
+    """A chat model with its tools, simulated users and rewards."""
+
     def __init__(self, scene: Scene, model: str) -> None:
         self.scene, self.settings = scene, scene.settings
         chat = self.settings.agent.model_copy(update={"lora_rank": None})

@@ -24,24 +24,26 @@ _MOST_BEAMS = 64
 
 
 class QueryProducer:
+    """A trained model that turns a conversation into a search query."""
+
     def __init__(self, pool: Pool, model: Part) -> None:
         self._pool, self._model = pool, model
         self._method = type(pool.worker.get(model)).queries  # This loads it now, and not at the first query.
 
     @classmethod
     def load(cls, path: str | PathLike[str], precision: str = "fp32") -> Self:
-        """From a run's folder, or its `model/`."""
+        """Load it from a run's folder, or its `model/`."""
         folder, details = find_export(path, "semidqg")
         if "rag" in details:
             return cls(local_pool(precision), exported_producer(folder, details))
         return cls(local_pool(precision), Part(producer.QueryProducer.load, folder, InputSettings(**details["input"])))
 
     def query(self, messages: Messages) -> str:
-        """The search query for the assistant's next reply. It is empty if the reply needs no search."""
+        """Return the search query for the assistant's next reply. It is empty if the reply needs no search."""
         return next(iter(self.queries([messages])[0]), "")
 
     def queries(self, conversations: Sequence[Messages], top_k: int = 1) -> list[list[str]]:
-        """For each conversation, up to `top_k` distinct queries for its next reply, best first, or none."""
+        """Return up to `top_k` distinct queries for each conversation, best first, or none if it needs no search."""
         return self.for_turns([from_messages(messages).next_turn() for messages in conversations], top_k)
 
     def for_turns(self, turns: Sequence[Turn], top_k: int = 1) -> list[list[str]]:

@@ -28,6 +28,8 @@ from rejoinder.seeds import derive_seed
 
 
 class Agent:
+    """An agent that WeaSuL trained, with its simulated user."""
+
     def __init__(self, path: str | PathLike[str], precision: str, rival: "Agent | None" = None) -> None:
         """With a `rival`, it meets that one's simulated user and stop rules, and decodes as that one does."""
         folder, self._details = find_export(path, "weasul")
@@ -61,6 +63,7 @@ class Agent:
         return self.replies([messages], seed)[0]
 
     def replies(self, conversations: Sequence[Sequence[Mapping[str, Any]]], seed: int = 0) -> list[str]:
+        """Return the next message of each conversation. This is faster than asking for one at a time."""
         dialogues = map(from_messages, conversations)
         episodes = (
             Episode(Turn(0, len(each.messages), each.context, each.messages, None, each.after)) for each in dialogues
