@@ -12,9 +12,11 @@ from rejoinder.actors.sharing import SharedFolder
 from rejoinder.actors.weights import weights_of
 from rejoinder.actors.worker import Worker
 from rejoinder.data.records import Message, Turn
+from rejoinder.environments.endings import ImpatientUser
 from rejoinder.environments.play import Play
 from rejoinder.policies.episodes import episodes_of
 from rejoinder.policies.settings import SelfPlaySettings
+from rejoinder.policies.speakers import ModelSpeaker
 from rejoinder.policies.weasul.blocking import ExploringSpeaker
 from rejoinder.policies.weasul.history import AGENT, histories
 from rejoinder.recipes.catalogue import load_settings
@@ -49,13 +51,12 @@ def agent_folder(bench: Bench) -> Path:
 def _compare(bench: Bench, folder: Path, count: int, batched: bool) -> Iterator[Row]:
     loaded = Agent.load(folder)
     parts, worker, settings = loaded.parts, loaded.pool.worker, loaded.parts.self_play
-    agent, user, embed, environment = (
-        worker.get(part, loaded.weights) for part in (parts.policy, parts.user, parts.sentences, parts.environment)
-    )
+    agent, user, embed = (worker.get(part, loaded.weights) for part in (parts.policy, parts.user, parts.sentences))
     peer, own = PlainSelfPlay(agent, user, embed, batched), agent.settings
     starters = [each.opening().history()[-1].content for each in bench.dialogues(count)]
 
     def ours(texts: list[str], how: SelfPlaySettings, seed: int) -> list[list[str]]:
+        environment = ImpatientUser(ModelSpeaker(user, "user", embed), how)
         play = Play(ExploringSpeaker(agent, embed, how), environment, how.turns, how.samples, exploring=1)
         played = episodes_of(loaded.pool.run(play, [Turn(0, 1, "", (Message("user", text),)) for text in texts], seed))
         histories([(each, None) for each in played], AGENT, own.window, embed)  # The quality modules need these.

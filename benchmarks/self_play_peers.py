@@ -107,6 +107,10 @@ class PlainSelfPlay:
             self._play(batch, settings)
         return dialogues
 
+    def _text(self, tokens: list[int]) -> str:
+        """The built-in model reads each utterance on one line."""
+        return " ".join(self.vocabulary.decode([tuple(tokens)])[0].split())
+
     def _embed(self, texts: Sequence[str]) -> None:
         if new := [text for text in dict.fromkeys(texts) if not (self.batched and text in self.vectors)]:
             self.vectors.update(zip(new, self.sentences.encode(new, normalize_embeddings=True), strict=True))
@@ -135,7 +139,7 @@ class PlainSelfPlay:
                     live, self.user.sample(self._histories(live), 1, [], self.temperature), strict=True
                 ):
                     if tokens != [END]:
-                        dialogue.append(self.vocabulary.decode([tuple(tokens)])[0])
+                        dialogue.append(self._text(tokens))
                         going += [dialogue] * (not rules.repeats(dialogue[-1], dialogue[-3]))
                 live = going
             if not live:
@@ -149,6 +153,6 @@ class PlainSelfPlay:
                 for at, dialogue in enumerate(side):
                     ranked = sorted(replies[at * count : (at + 1) * count], key=lambda reply: -reply[1])
                     pool = ranked if self.rng.random() < settings.exploration else ranked[:2]
-                    dialogue += self.vocabulary.decode([tuple(pool[self.rng.integers(len(pool))][0])])
+                    dialogue.append(self._text(pool[self.rng.integers(len(pool))][0]))
             self._embed([dialogue[-1] for dialogue in live])  # The quality modules need these.
             live = [dialogue for dialogue in live if not rules.fault(dialogue[-1], dialogue[-3] if turn else "")]
