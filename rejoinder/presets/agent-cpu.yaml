@@ -10,7 +10,7 @@ reinforce:
   max_steps: 40
   batch_size: 4
   episodes: 8
-  learning_rate: 2.0e-4
+  learning_rate: 1.5e-4
   validations: 4
   returns: {discount: 1.0, kl: 0}
 overlap: {chunk_size: 4}
