@@ -106,12 +106,17 @@ class Runtime:
         self.drop_learners()
 
 
+def local_runtime(settings: ResourceSettings) -> Runtime:
+    """Return a runtime whose one learner and one worker live in this process."""
+    alone = plan(settings.model_copy(update={"learners": 1}), local_capacity())
+    return Runtime(settings, replace(alone, remote_learners=False))
+
+
 @contextmanager
 def open_runtime(settings: ResourceSettings, local: bool = False, address: str | None = None) -> Iterator[Runtime]:
     with ExitStack() as stack:
         if local:
-            alone = plan(settings.model_copy(update={"learners": 1}), local_capacity())
-            runtime = Runtime(settings, replace(alone, remote_learners=False))
+            runtime = local_runtime(settings)
         else:
             cluster = stack.enter_context(connect(address))
             capacity = ray_capacity(cluster)

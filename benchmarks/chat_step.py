@@ -1,7 +1,6 @@
 """One step of reinforcement learning for a chat model with LoRA: 8 prompts of about 180 tokens, with 8 replies each."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,10 +10,8 @@ from torch import nn
 from benchmarks.bench import Bench, Row, require
 from benchmarks.chat_step_peers import NEW_TOKENS, RANK, SAMPLES, Assembly, Samples, reward, trl_step
 from benchmarks.phases import product_limit
-from rejoinder.actors.cluster import local_capacity
 from rejoinder.actors.learner import TextLearner
-from rejoinder.actors.placement import plan
-from rejoinder.actors.runtime import Runtime
+from rejoinder.actors.runtime import local_runtime
 from rejoinder.actors.settings import ResourceSettings
 from rejoinder.actors.worker import Part
 from rejoinder.data.records import Message, Turn
@@ -22,9 +19,11 @@ from rejoinder.environments.play import Environment, Play
 from rejoinder.policies.chat.model import ChatModel
 from rejoinder.policies.engine.kernels import resolve_precision
 from rejoinder.policies.episodes import Groups, episodes_of
-from rejoinder.policies.losses import Batch, Update, policy_term
+from rejoinder.policies.losses import Batch
 from rejoinder.policies.settings import ChatSettings
 from rejoinder.policies.speakers import ModelSpeaker
+from rejoinder.recipes.agent.recipe import policy_update
+from rejoinder.recipes.agent.settings import EpisodeSettings
 from rejoinder.recipes.pretrained import gather_language_model
 from rejoinder.rewards.advantages import credit
 from rejoinder.rewards.settings import CreditSettings
@@ -36,10 +35,6 @@ def _requests(bench: Bench) -> list[str]:
     words = [word for each in bench.dialogues(300) for message in each.messages for word in message.content.split()]
     notes = (" ".join(words[at * _WORDS : (at + 1) * _WORDS]) for at in range(_PROMPTS))
     return [f"{each}\n\nWrite a long story about that." for each in notes]
-
-
-def _objective(batch: Batch, parts: Mapping[str, Any]) -> Iterator[Update]:
-    yield Update("agent", [policy_term(parts["agent"], batch.groups, max_ratio=2.0)], 0.0)
 
 
 def _tokens(samples: Samples) -> int:
@@ -56,10 +51,11 @@ def _operations(model: Any, prompt_tokens: int, new_tokens: int) -> int:
 def _our_step(bench: Bench, model: Part, requests: list[str], precision: str) -> Row:
     """Sampling includes publishing the adapters and merging them, as in training."""
     resources = ResourceSettings(threads=bench.threads, gpus=int(bench.device == "cuda"))
-    runtime = Runtime(resources, replace(plan(resources, local_capacity()), remote_learners=False))
+    runtime = local_runtime(resources)
     samplers, _ = runtime.start_pools(precision)
     runtime.train_with({"agent": model}, precision, 0)
     play = Part(Play, Part(ModelSpeaker, model), Environment(), 1, SAMPLES)
+    objective = partial(policy_update, EpisodeSettings())
     tasks = [Turn(str(at), 1, "", (Message("user", text),)) for at, text in enumerate(requests)]
 
     def sample(count: int = _PROMPTS) -> Groups:
@@ -69,7 +65,7 @@ def _our_step(bench: Bench, model: Part, requests: list[str], precision: str) ->
         for episode in episodes_of(groups):
             episode.reward = reward(episode.steps[0].output.text)
         credit(CreditSettings(kl=0), groups)
-        found = runtime.learners.call(TextLearner.step, _objective, Batch([], groups), 0.0, 0, bench.threads)
+        found = runtime.learners.call(TextLearner.step, objective, Batch([], groups), 0.0, 0, bench.threads)
         require(found["agent_gradient_norm"] > 0, "whether there is anything to learn")
 
     update(sample(1))

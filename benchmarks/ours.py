@@ -1,14 +1,11 @@
 """SemiDQG's phases through the same workers and learner as a `--local` run. The learning rate is zero."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from benchmarks.bench import Bench
-from rejoinder.actors.cluster import local_capacity
 from rejoinder.actors.learner import TextLearner
-from rejoinder.actors.placement import plan
-from rejoinder.actors.runtime import Runtime
+from rejoinder.actors.runtime import local_runtime
 from rejoinder.actors.settings import ResourceSettings
 from rejoinder.actors.weights import Version
 from rejoinder.actors.worker import Part
@@ -31,7 +28,7 @@ SEED = 0
 class Ours:
     def __init__(self, bench: Bench, precision: str = "fp32", pool_precision: str = "fp32") -> None:
         resources = ResourceSettings(threads=bench.threads, gpus=int(bench.device == "cuda"))
-        self.runtime = Runtime(resources, replace(plan(resources, local_capacity()), remote_learners=False))
+        self.runtime = local_runtime(resources)
         self.samplers, self.rewards = self.runtime.start_pools(pool_precision)
         self.threads, self.settings = bench.threads, ReinforceSettings(candidates=BEAMS)
         self.model, ra = (

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from rejoinder.data.records import one_line
 from rejoinder.environments.endings import StopRules
 from rejoinder.policies.engine.sentences import SentenceEncoder
 from rejoinder.policies.engine.vocabulary import END, START
@@ -109,7 +110,7 @@ class PlainSelfPlay:
 
     def _text(self, tokens: list[int]) -> str:
         """The built-in model reads each utterance on one line."""
-        return " ".join(self.vocabulary.decode([tuple(tokens)])[0].split())
+        return one_line(self.vocabulary.decode([tuple(tokens)])[0])
 
     def _embed(self, texts: Sequence[str]) -> None:
         if new := [text for text in dict.fromkeys(texts) if not (self.batched and text in self.vectors)]:

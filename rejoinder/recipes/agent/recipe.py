@@ -59,7 +59,7 @@ def train(
     job.run.finish(partial(write_export, settings, stages.models, stages.scene.fixed | kept))
 
 
-def _policy_gradient(settings: EpisodeSettings, batch: Batch, parts: Mapping[str, Any]) -> Iterator[Update]:
+def policy_update(settings: EpisodeSettings, batch: Batch, parts: Mapping[str, Any]) -> Iterator[Update]:
     yield Update("agent", [policy_term(parts["agent"], batch.groups, settings.max_ratio)], settings.learning_rate)
 
 
@@ -176,7 +176,7 @@ class _Stages:
             penalised=schedule.returns.kl > 0,
             fixed=self.scene.fixed | ({"reference": start["agent"]} if start else {}),
         )
-        objective, validate = partial(_policy_gradient, schedule), partial(self._measure, "valid")
+        objective, validate = partial(policy_update, schedule), partial(self._measure, "valid")
         training = Training(
             schedule, range(len(tasks)), ["agent"], objective, validate, lambda m: m["reward"], start, sampling
         )
