@@ -1,5 +1,7 @@
 """How a run uses its machines. These settings may change when it resumes."""
 
+from typing import Literal
+
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rejoinder.settings import Settings
@@ -30,3 +32,5 @@ class ResourceSettings(Settings):
     """Time between checkpoints."""
     cache_gb: NonNegativeFloat = 20
     """Size limit of the cache of finished stages. 0 turns it off."""
+    trackers: tuple[Literal["wandb", "mlflow"], ...] = ()
+    """Also send the training figures to Weights & Biases or MLflow, as in `[wandb]`. Install its client first."""

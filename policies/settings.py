@@ -122,3 +122,6 @@ class SelfPlaySettings(Settings):
         "okay",
     )
     """Replies that end a dialogue as dull, whatever their case and punctuation. So does a reply with no word."""
+    common_words: tuple[str, ...] | None = None
+    """A reply that has no other words is dull too. Default: the commonest words of the training data, as many as
+    leave 97% of its different utterances with some rarer word."""

@@ -17,6 +17,11 @@ End your answer with a line "Score: N", where N runs from 0 (worst) to 10 (best)
 _SCORE = re.compile(r"(?:\A|score\W*?)\s*(?<![-\d.])(\d+(?:\.\d+)?)(?:\s*(?:/|out of)\s*10)?\W*\Z", re.IGNORECASE)
 
 
+def read_score(answer: str) -> float | None:
+    """Return the mark out of ten with which a judge's answer ends, from 0 to 1, or None if it has none."""
+    return float(found[1]) / 10 if (found := _SCORE.search(answer)) and float(found[1]) <= 10 else None
+
+
 class OwnReward:
     def __init__(self, code: UserCode) -> None:
         self.code, self._function = code, code.instance()
@@ -46,8 +51,7 @@ class RubricJudge:
         for episode, answer in zip(
             episodes, self.endpoint.attempts([*map(self._request, episodes)], temperature=0), strict=True
         ):
-            found = None if isinstance(answer, Unanswered) else _SCORE.search(answer)
-            scores.append(float(found[1]) / 10 if found and float(found[1]) <= 10 else None)
+            scores.append(None if isinstance(answer, Unanswered) else read_score(answer))
             if scores[-1] is None:
                 episode.fail(
                     answer if isinstance(answer, Unanswered) else f"the judge gave no score: {answer[-200:]!r}"

@@ -88,19 +88,13 @@ class ReturnSettings(CreditSettings):
     """Weight of how rare a reply's tokens are in the batch. It stops the agent from settling on a few safe replies."""
 
 
-class JudgeSettings(Settings):
-    """The judge of `rejoinder compare`. Once its folder is there, it is frozen and the rest is not read."""
+class JudgeSettings(EndpointSettings):
+    """The judge of `rejoinder judge` and `rejoinder compare`. With a `url`, it is the chat model at that endpoint."""
 
-    folder: str | None = None
-    """Where it is kept. Default: `judge/` in the first run's folder, or in the experiment's."""
-    data: str | None = None
-    """Conversations that it learns from, which the agents did not. Default: the first run's validation dialogues."""
-    sentence_encoder: str = "intfloat/e5-small-v2"
-    """A hub name or a folder. It must not be the agents' own."""
-    language_model: str = "distilbert/distilgpt2"
-    """A causal model, for fluency: a hub name or a folder."""
-    margin: float = Field(0.05, ge=0, lt=1)
-    """Two conversations tie if their scores, which run from about 0 to 1, are this close."""
+    language_model: str = "HuggingFaceTB/SmolLM2-360M"
+    """Without a `url`: the causal model that judges, as a hub name or a folder."""
+    margin: float = Field(0.02, ge=0, lt=1)
+    """Without a `url`: two conversations tie if their scores, which run from 0 to 1, are this close."""
 
 
 class CustomRewardSettings(Settings):

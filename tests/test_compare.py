@@ -7,45 +7,103 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import spearmanr
+from typer.testing import CliRunner
 
 from rejoinder import RejoinderError
+from rejoinder.cli import app
+from rejoinder.policies.engine.language_models import load_model, load_tokenizer
 from rejoinder.recipes.weasul.sheets import count_votes, write_sheets
 from rejoinder.recipes.weasul.verdicts import fleiss_kappa, tally
-from rejoinder.rewards.judge import Judge, Pair
+from rejoinder.rewards.judge import Pair, copied_share
 from tests import toys
 from tests.conftest import lines, output
 
 
 @pytest.fixture(scope="module")
 def judge(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("judge")
-    return [
-        f"judge.sentence_encoder={toys.tiny_sentence_encoder(folder / 'sentences', seed=1)}",
-        f"judge.language_model={toys.tiny_causal(folder / 'lm', template=False)}",
+    """A tiny language model that has read the toy small talk, in both of the judge's spellings."""
+    folder = toys.tiny_causal(tmp_path_factory.mktemp("judge") / "lm", template=False)
+    model, tokenizer, rng = load_model(folder), load_tokenizer(folder), random.Random(0)
+    optimizer = torch.optim.Adam(model.parameters(), 5e-3)
+    for _ in range(300):
+        talks = [[m["content"] for m in toys.small_talk(rng)][rng.randrange(3) :][:4] for _ in range(16)]
+        texts = [
+            "".join(f"{'AB'[at % 2]}: {text}\n" for at, text in enumerate(talk, rng.randrange(2))) for talk in talks
+        ]
+        texts[::2] = [f"A conversation between two people.\n{text}" for text in texts[::2]]
+        batch = tokenizer(texts, padding=True, return_tensors="pt")
+        model(batch.input_ids, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    return [f"judge.language_model={folder}"]
+
+
+def dialogue(*texts, **fields):
+    return {"messages": [{"role": ("user", "assistant")[at % 2], "content": t} for at, t in enumerate(texts)], **fields}
+
+
+@pytest.mark.parametrize(
+    ("reply", "share"),
+    [("a b c", 1), ("x y z", 0), ("x b c d", 3 / 4), ("x y z x y z", 1 / 2), ("E!", 1), ("...", 1), ("a b", 0)],
+)
+def test_copied_words_are_those_of_a_phrase_said_before(reply, share):
+    assert copied_share(Pair(["a b c d", "e"], reply)) == share
+
+
+@given(st.lists(st.text("ab c", max_size=12), min_size=1, max_size=4))
+def test_a_parroted_reply_is_wholly_copied(history):
+    assert all(copied_share(Pair(history, text.upper())) == 1 for text in history)
+
+
+def test_the_judge_wants_a_reply_to_this_history_and_no_stock_phrase_or_loop(judge, weasul, write):
+    rng = random.Random(1)
+    talks = [[m["content"] for m in toys.small_talk(rng)][:2] for _ in range(60)]
+    talks = [talk for talk in talks if talk[1] != "ok"]
+    kinds = {
+        "human": [reply for _, reply in talks],
+        "elsewhere": [reply for _, reply in talks[1:] + talks[:1]],
+        "stock": ["ok"] * len(talks),
+        "loop": [f"{reply} {reply} {reply}" for _, reply in talks],
+    }
+    records = [
+        dialogue(talk[0], reply, rating=int(kind == "human"))
+        for kind, replies in kinds.items()
+        for talk, reply in zip(talks, replies, strict=True)
     ]
+    file = write([*records, dialogue("i like owls")])
+    result = CliRunner().invoke(app, ["judge", file, *judge, "--modules", str(weasul.run)], catch_exceptions=False)
+    *found, unanswered = map(json.loads, result.stdout.splitlines())
+    human, *others = np.array([line["score"] for line in found]).reshape(len(kinds), -1)
+    assert all((human > each).mean() > 0.7 for each in others) and unanswered["score"] is None
+    expected = spearmanr(*zip(*((line["score"], line["rating"]) for line in found), strict=True))[0]
+    assert f"score: Spearman {expected:.3f}" in result.stderr and "relevance: Spearman" in result.stderr
 
 
-def test_the_judge_wants_an_answer_on_the_topic_in_order_and_not_a_long_one():
-    """Here a text's words are fluent in the order of their numbers, and its vector is the sum of theirs."""
-    rng, table = random.Random(0), np.random.default_rng(0).normal(size=(80, 48))
+def test_a_rating_that_is_no_number_is_named(judge, write):
+    with pytest.raises(RejoinderError, match="Dialogue 0 has the rating 'good'"):
+        output("judge", write([dialogue("hi", "ok", rating="good")]), *judge)
 
-    def tokenize(texts):
-        return [tuple(map(int, text.split())) for text in texts]
 
-    def say(topic):
-        return " ".join(map(str, sorted(rng.sample(range(10 * topic, 10 * topic + 10), rng.randint(3, 6)))))
+def endpoint(serve, answer):
+    def respond(request):
+        content = answer(json.loads(json.loads(request.body)["messages"][-1]["content"]))
+        return 200, {"choices": [{"message": {"role": "assistant", "content": content}}]}
 
-    judge = Judge(
-        lambda texts: np.stack([table[list(row)].sum(0) for row in tokenize(texts)]),
-        lambda texts: [(row, -len(row) - 5 * (np.diff(row) < 0).sum()) for row in tokenize(texts)],
-        {},
-    )
-    check = judge.fit([[say(number % 8) for _ in range(5)] for number in range(300)], tokenize, 80)
-    assert all(check[f"auc_{kind}"] > 0.85 for kind in ("random", "parrot", "repeat", "shuffled"))
-    assert 0.35 < check["longer_wins"] < 0.65 and check["padded_wins"] < 0.4
-    good, elsewhere = judge([Pair(["1 2 5 7"], "2 3 7 9"), Pair(["1 2 5 7"], "42 43 47 49")])
-    assert good > elsewhere + 0.5
+    return [f"judge.url={serve(respond)}/v1", "judge.model=any"]
+
+
+def test_an_endpoint_scores_replies_and_an_answer_with_no_score_is_an_error(serve, write):
+    file = write([dialogue("hi", "four"), dialogue("hi", "sevenly")])
+    found = lines("judge", file, *endpoint(serve, lambda shown: f"Score: {len(shown['reply'])}"))
+    assert [line["score"] for line in found] == [0.4, 0.7]
+    with pytest.raises(RejoinderError, match="gave no verdict"):
+        output("judge", file, *endpoint(serve, lambda _: "It is fine."))
 
 
 def test_tallies_and_agreement():
@@ -58,30 +116,33 @@ def test_tallies_and_agreement():
     )
 
 
-def test_compare_freezes_its_judge_and_is_fair_to_both_sides(weasul, judge, tmp_path):
-    run = shutil.copytree(weasul.run, tmp_path / "run")
+def test_compare_is_fair_to_both_sides(weasul, judge, serve, tmp_path):
+    run = weasul.run
     (same,) = lines("compare", run, run / "model", *judge, "--json")
     assert (same["count"], same["tie"]) == (16, 1)
     weasul.train(
         poor := tmp_path / "poor", {"supervised.max_steps": 1, "user.max_steps": 1, "weak_supervision.enabled": False}
     )
-    (found,) = lines("compare", run, poor, "--starters", weasul.settings["data.valid"], "--json")
-    assert found["judge"] == same["judge"] and found["preferred"] > 0.7
-    assert "A model's judgements" in output("compare", run, poor, "--sheets", tmp_path / "sheets")
+    (found,) = lines("compare", poor, run, *judge, "--starters", weasul.settings["data.valid"], "--json")
+    assert found["judge"] == same["judge"] and found["preferred"] < 0.3
+    assert "A model's judgements" in output("compare", run, poor, *judge, "--sheets", tmp_path / "sheets")
     with pytest.raises(RejoinderError, match="may hold a key"):
         output("compare", run, poor, "--sheets", tmp_path / "sheets")
-    own = [judge[1], f"judge.sentence_encoder={weasul.settings['sentence_encoder']}", f"judge.folder={tmp_path}/own"]
-    with pytest.raises(RejoinderError, match="agents' own sentence encoder"):
-        output("compare", run, poor, *own)
+
+    (biased,) = lines("compare", run, poor, *endpoint(serve, lambda _: "Better: 1"), "--json")
+    assert biased["tie"] == 1  # It meets each pair in both orders.
+    longer = endpoint(serve, lambda shown: f"Better: {max(shown, key=lambda side: len(shown[side]))}")
+    played = lines("compare", poor, run, *longer, "--json")[0]["conversations"]
+    expected = [np.sign(len(each["first"]["messages"]) - len(each["second"]["messages"])) for each in played]
+    assert [each["verdict"] for each in played] == expected and any(expected)
 
 
-def test_with_no_test_file_the_starters_are_not_the_judges_dialogues(weasul, judge, tmp_path):
+def test_with_no_test_file_the_starters_are_the_validation_dialogues(weasul, judge, tmp_path):
     run = shutil.copytree(weasul.run, tmp_path / "run")
     record = json.loads((run / "run.json").read_text())
     record["settings"]["data"]["test"] = None
     (run / "run.json").write_text(json.dumps(record))
-    (found,) = lines("compare", run, run, *judge, "--json")
-    assert (found["count"], found["judge"]["dialogues"]) == (48, 48)
+    assert lines("compare", run, run, *judge, "--json")[0]["count"] == 96
 
 
 def test_an_experiments_seeds_share_the_supervised_stage_and_are_judged(weasul, judge, tmp_path):

@@ -19,6 +19,7 @@ from tests.test_storage_faults import interrupt_at
 LATER = ("input.message_tokens", "input.ends_with", "data.drop_leaks", "search.contact", "few_shot.endpoint_tokens")
 LATER += (
     "self_play.share",
+    "self_play.common_words",
     "agent.user_prompt",
     "user.user_prompt",
     "weak_supervision.estimator_log_z",

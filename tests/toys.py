@@ -118,7 +118,7 @@ def semidqg_settings(folder):
     }
 
 
-def _small_talk(rng):
+def small_talk(rng):
     """The assistant keeps to the user's topic, and says something new each time, but for a dull habit."""
     topic, remarks = rng.choice(TOPICS), rng.sample(FILLER, 3)
     texts = []
@@ -143,7 +143,7 @@ def tiny_sentence_encoder(folder, seed=0, words=WORDS):
 def weasul_settings(folder):
     rng = random.Random(0)
     data = {
-        f"data.{name}": write_chat(folder / f"chat-{name}.jsonl", [_small_talk(rng) for _ in range(count)])
+        f"data.{name}": write_chat(folder / f"chat-{name}.jsonl", [small_talk(rng) for _ in range(count)])
         for name, count in {"train": 160, "valid": 96, "test": 16}.items()
     }
     return data | {

@@ -23,7 +23,7 @@ app.add_typer(data_app, name="data")
 for command in (
     *(training.train, training.tune, training.experiment, training.settings, training.demo),
     *(using.query, using.serve, using.simulate, using.evaluate, using.chat),
-    *(judging.compare, judging.votes),
+    *(judging.judge, judging.compare, judging.votes),
     *(results.report, results.tables),
 ):
     app.command()(command)

@@ -1,14 +1,18 @@
-"""Commands that set two agents against each other."""
+"""Commands that judge replies, and set two agents against each other."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from rejoinder.cli.options import AsJson, Given, Precision, Seed, SettingsFile, use_of
+from rejoinder.cli.options import AsJson, DataFile, Given, Precision, Seed, SettingsFile, settings_of, use_of
 
 _SHARES = ("win", "lose", "tie", "preferred")
 _HEADINGS = ("win", "lose", "tie", "wins among the decided")
+_Judging = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="`judge.*`, and `data.*` for reading files.")
+]
 
 
 def _shares(tally: dict[str, Any]) -> list[Any]:
@@ -17,14 +21,37 @@ def _shares(tally: dict[str, Any]) -> list[Any]:
     return [tally["count"], *(with_interval(tally, name) for name in _SHARES)]
 
 
+def judge(
+    data: DataFile,
+    overrides: _Judging = None,
+    modules: Annotated[
+        str | None, typer.Option(help="A WeaSuL run, whose quality modules score the replies too.")
+    ] = None,
+    precision: Precision = "fp32",
+) -> None:
+    """Score each dialogue's last reply. Where records have a `rating`, also say how well the scores agree with it."""
+    from rejoinder.data.reading import read_dialogues
+    from rejoinder.display import print_json
+    from rejoinder.rewards.settings import JudgeSettings
+
+    settings = settings_of(overrides, judge=JudgeSettings())
+    dialogues = list(read_dialogues(data, settings.data))
+    from rejoinder.recipes.weasul.judging import correlations, judge_replies, last_replies
+
+    lines = []
+    for line in judge_replies(list(last_replies(dialogues)), settings.judge, modules, precision):
+        print_json(line)
+        lines.append(line)
+    for sentence in correlations(lines):
+        print(sentence, file=sys.stderr)
+
+
 def compare(
     first: Annotated[str, typer.Argument(metavar="A", help="An agent's run folder, its model/, or a chat model.")],
     second: Annotated[
         str, typer.Argument(metavar="B", help="The baseline. Both meet the same user, and decode alike.")
     ],
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="`judge.*`, and `data.*` for reading files.")
-    ] = None,
+    overrides: _Judging = None,
     starters: Annotated[
         str | None, typer.Option(help="Conversations to open with. Default: A's test dialogues.")
     ] = None,
@@ -47,8 +74,9 @@ def compare(
         write_sheets(Path(sheets).expanduser(), result["conversations"], [first, second])
     if as_json:
         return display.print_json(result)
-    if judge := result.get("judge"):
-        print(f"A model's judgements, not people's, from A's side. Judge {judge['id']}. Intervals are 95%.\n")
+    if "judge" in result:
+        name = display.plain(result["judge"]["id"])
+        print(f"A model's judgements, not people's, from A's side. The judge is {name}. Intervals are 95%.\n")
     else:
         print("By the rewards in the settings, from A's side. Intervals are 95%.\n")
     by_length = [[f"A's replies are {name}", *_shares(tally)] for name, tally in result.get("by_length", {}).items()]
@@ -56,9 +84,6 @@ def compare(
     print()
     ours, theirs = result["agents"]
     display.print_table(("figure", "A", "B"), [[name, ours.get(name), theirs.get(name)] for name in ours | theirs])
-    if judge:
-        print()
-        display.print_table(("the judge, on human turns that it has not seen", ""), list(judge["check"].items()))
 
 
 def votes(

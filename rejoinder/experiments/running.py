@@ -56,7 +56,7 @@ class Experiment:
             raise RejoinderError("Give seeds with --seeds.")
         self.folder, self.rows = folder, self.plan.rows(tables)
         judge = {key.removeprefix("judge."): value for key, value in overrides.items() if key.startswith("judge.")}
-        self.judge = validate(JudgeSettings, {"folder": str(folder / "judge"), **judge})
+        self.judge = validate(JudgeSettings, judge)
         given = {key: value for key, value in overrides.items() if key != "preset" and not key.startswith("judge.")}
         preset = {"preset": overrides.get("preset", self.plan.preset)}
         needed = {name for row in self.rows for name in (row.run, row.versus)}

@@ -13,7 +13,7 @@ agent:
   decoder_layers: 6
   closed_vocabulary: true
   vocabulary: 25000
-self_play: {samples: 0, turns: 10}
+self_play: {samples: 0, turns: 10, common_words: []}
 pretrain: {batch_size: 64, learning_rate: 2.0e-4}
 supervised: {epochs: 15, batch_size: 64, learning_rate: 2.0e-4, validations: 15, patience: 3, both_speakers: false}
 user: {epochs: 15, batch_size: 64, learning_rate: 2.0e-4, validations: 15, patience: 3, from_agent: false}

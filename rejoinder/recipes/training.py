@@ -15,6 +15,7 @@ from rejoinder.reports.page import write_report
 from rejoinder.runs.folder import open_run
 from rejoinder.runs.interrupts import Interrupts
 from rejoinder.runs.settings import RunSettings
+from rejoinder.runs.trackers import require_trackers
 from rejoinder.scratch import scratch_folder
 from rejoinder.settings import flatten
 from rejoinder.user_code import code_digest, existing
@@ -92,6 +93,7 @@ def execute(
     observe: "Observer | None" = None,
     watched: str = "",
 ) -> dict[str, Any]:
+    require_trackers(settings.resources.trackers)
     data, digests = read_inputs(settings)
     with open_run(out, settings, digests) as run:
         if unfinished := not run.summary["finished"]:

@@ -17,6 +17,8 @@ class Position:
     """Steps done."""
     history: list[dict[str, Any]] = field(default_factory=list)
     """For each validation: its `step`, `merit`, `valid` metrics, and mean `train` metrics since the one before."""
+    trace: list[dict[str, Any]] = field(default_factory=list)
+    """For some steps, evenly spread: the `step` and its `train` metrics."""
     sums: dict[str, list[float]] = field(default_factory=dict)
     """The sum and count of each training metric since the last validation."""
     bad_steps: int = 0

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from rejoinder.actors.faults import StateLost
 from rejoinder.actors.learner import TextLearner
@@ -29,9 +28,11 @@ from rejoinder.runs.job import WEIGHTS, Job, Metrics
 from rejoinder.runs.progress import progress
 from rejoinder.runs.rollouts import as_rows, describe
 from rejoinder.runs.settings import Schedule
+from rejoinder.runs.trackers import Log, open_log
 from rejoinder.seeds import derive_seed
 
 _MOST_BAD_STEPS = 5
+_MOST_TRACED_STEPS = 200
 _MOST_RESTARTS_WITHOUT_PROGRESS = 5
 _log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Training:
 
 
 def fit(job: Job, name: str, inputs: Any, prepare: Callable[[], Training]) -> Task:
-    """Train as a task of the run. Its result has `steps`, `best_step`, the best `valid` metrics, and the `history`."""
+    """Train as a task of the run. Its result has `steps`, `best_step`, the best `valid` metrics, and its curves."""
 
     def compute(folder: Path) -> dict[str, Any]:
         training, furthest, restarts = prepare(), 0, 0
@@ -118,11 +119,12 @@ class _Loop:
     def run(self) -> dict[str, Any]:
         self._begin()
         position, saved = self.state.position, time.monotonic()
-        board = SummaryWriter(str(self.folder), purge_step=position.step + 1)
+        run = self.job.run
+        logs = open_log(self.folder, position.step + 1, run.settings.resources.trackers, run.folder.name, self.name)
         try:
-            with board, progress(self.name, self.steps, "steps", position.step) as advance:
-                while self._validate_if_due(board) and position.step < self.steps:
-                    self._step(board)
+            with logs as log, progress(self.name, self.steps, "steps", position.step) as advance:
+                while self._validate_if_due(log) and position.step < self.steps:
+                    self._step(log)
                     advance(1)
                     if time.monotonic() - saved >= self.job.run.settings.resources.checkpoint_seconds:
                         self._save()
@@ -137,7 +139,8 @@ class _Loop:
                     future.cancel()
         write_arrays(self.folder / WEIGHTS, self.state.best)
         best = self._best()
-        return {"steps": position.step, "best_step": best["step"], "valid": best["valid"], "history": position.history}
+        curves = {"history": position.history, "trace": position.trace}
+        return {"steps": position.step, "best_step": best["step"], "valid": best["valid"], **curves}
 
     def _begin(self) -> None:
         if (self.folder / CHECKPOINT).exists():
@@ -193,7 +196,7 @@ class _Loop:
             write_table(self.folder / "rollouts" / f"step-{step + 1:06}.parquet", as_rows(groups))
         return groups
 
-    def _step(self, board: SummaryWriter) -> None:
+    def _step(self, log: Log) -> None:
         training, position, runtime = self.training, self.state.position, self.job.runtime
         step, sampling, plan = position.step, training.sampling, runtime.plan
         groups = self._rollouts(step, sampling) if sampling else []
@@ -211,9 +214,9 @@ class _Loop:
                 self.state.in_flight = {at: weights for at, weights in self.state.in_flight.items() if at >= oldest}
                 if position.step % self.overlap.publish_every == 0:
                     self.state.in_flight[position.step] = self._publish()
-            self._note(metrics, board)
+            self._note(metrics, log)
 
-    def _note(self, metrics: Metrics, board: SummaryWriter) -> None:
+    def _note(self, metrics: Metrics, log: Log) -> None:
         position = self.state.position
         if bad := [name for name, value in metrics.items() if not math.isfinite(value)]:
             position.bad_steps += 1
@@ -226,12 +229,14 @@ class _Loop:
         for name, value in metrics.items():
             total, count = position.sums.get(name, (0.0, 0))
             position.sums[name] = [total + value, count + 1]
-            board.add_scalar(f"train/{name}", value, position.step)
+        if (self.steps - position.step) % math.ceil(self.steps / _MOST_TRACED_STEPS) == 0:
+            position.trace.append({"step": position.step, "train": metrics})
+        log({f"train/{name}": value for name, value in metrics.items()}, position.step)
 
     def _best(self) -> dict[str, Any]:
         return max(self.state.position.history, key=lambda entry: entry["merit"])
 
-    def _validate_if_due(self, board: SummaryWriter) -> bool:
+    def _validate_if_due(self, log: Log) -> bool:
         """Whether to go on."""
         position, schedule = self.state.position, self.training.schedule
         history = position.history
@@ -252,8 +257,7 @@ class _Loop:
                 position.sums = {}
                 if self._best() is history[-1]:
                     self.state.best = {name: array.copy() for name, array in flatten_snapshot(snapshot).items()}
-            for name, value in valid.items():
-                board.add_scalar(f"valid/{name}", value, position.step)
+            log({f"valid/{name}": value for name, value in valid.items()}, position.step)
             headline = ", ".join(f"{name} {value:.4g}" for name, value in list(valid.items())[:3])
             _log.info("%s, step %d of %d: %s", self.name, position.step, self.steps, headline)
             if train.get("no_signal", 0) > 0.5:

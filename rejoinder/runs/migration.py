@@ -18,7 +18,8 @@ _FORMAT_1: dict[str, dict[str, Any]] = {
     "weasul": {"data.drop_leaks": False, "agent.user_prompt": None},
 }
 """For settings that format 1 may lack, the values that behave as it did. Any other that it lacks is at its default."""
-
+_ANY_FORMAT: dict[str, dict[str, Any]] = {"weasul": {"self_play.common_words": ()}}
+"""The same, for settings that format 2 may lack as well."""
 
 _HEADLINES = {
     "semidqg": ["f1", "bleu1", "bleu2", "rougeL", "ra_f1", "recall1", "recall3", "abstain_precision", "abstain_recall"],
@@ -28,7 +29,7 @@ _HEAD_MOMENTUM = re.compile(r"adam/.*\.(lm_head|embed_out)\.weight/momentum")
 
 
 def _implied(recipe: str, version: int) -> dict[str, Any]:
-    return _FORMAT_1.get(recipe, {}) if version == 1 else {}
+    return _ANY_FORMAT.get(recipe, {}) | (_FORMAT_1.get(recipe, {}) if version == 1 else {})
 
 
 def run_record(stored: Mapping[str, Any]) -> dict[str, Any]:

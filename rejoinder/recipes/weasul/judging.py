@@ -1,93 +1,108 @@
-"""The judge's folder: made once, and then only read."""
+"""The judge in use: on a file of dialogues, and on two agents' conversations."""
 
-import logging
-import shutil
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from torch import nn
+import numpy as np
 
 from rejoinder.actors.worker import Part
-from rejoinder.data.files import File, digest
-from rejoinder.data.records import Dialogue
+from rejoinder.data.records import Dialogue, Turn
+from rejoinder.data.streams import chunks
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.engine.batching import score_in_batches
-from rejoinder.policies.engine.interface import Tokens
-from rejoinder.policies.engine.language_models import is_causal, load_model, load_tokenizer, token_policy
-from rejoinder.policies.engine.sentences import SentenceEncoder
+from rejoinder.policies.engine.language_models import is_causal
+from rejoinder.policies.episodes import Episode
 from rejoinder.recipes.exports import local_pool
-from rejoinder.recipes.pretrained import gather_language_model, gather_sentence_encoder, public_name
-from rejoinder.rewards.judge import Judge
+from rejoinder.recipes.pretrained import gather_language_model, public_name
+from rejoinder.rewards.judge import EndpointJudge, LanguageJudge, Pair
 from rejoinder.rewards.settings import JudgeSettings
-from rejoinder.runs.files import FORMAT, check_format, read_arrays, replacing, write_arrays
+from rejoinder.runs.progress import progress
 from rejoinder.scratch import scratch_folder
 
-_FILE = "judge.safetensors"
-_FEWEST_DIALOGUES, _MOST_DIALOGUES = 20, 5000
-_LONGEST = 64
-"""Tokens of a reply that the language model reads."""
-_log = logging.getLogger(__name__)
+_REPLIES_AT_ONCE = 64
 
 
-class _LanguageModel(nn.Module):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.model, self.tokenizer = load_model(folder), load_tokenizer(folder)
-        self.score = token_policy(self.model, _LONGEST).score
+class Judge:
+    def __init__(self, settings: JudgeSettings, precision: str) -> None:
+        self.margin, self.endpoint = settings.margin, EndpointJudge(settings) if settings.url else None
+        self.description = {"id": settings.model or public_name(settings.language_model)}
+        if not self.endpoint:
+            with scratch_folder() as scratch:
+                self._pool, self._model = local_pool(precision), Part(LanguageJudge, scratch / "model")
+                _gather(settings.language_model, scratch / "model")
+                self._pool.run(bool, self._model)
 
-    def cost(self, states: Sequence[Tokens], outputs: Sequence[Sequence[Tokens]]) -> int:
-        return 4 * len(outputs[0][0])  # Small batches of like length, since they are padded.
+    def scores(self, pairs: Sequence[Pair]) -> list[float]:
+        return self.endpoint(pairs) if self.endpoint else self._pool.run(self._model, pairs)
 
-    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
-        rows = self.tokenizer([f" {text}" for text in texts], add_special_tokens=False)["input_ids"]
-        return [tuple(row[:_LONGEST]) or (self.tokenizer.eos_token_id,) for row in rows]
+    def _of_conversations(self, played: Sequence[Episode]) -> np.ndarray:
+        """Return each conversation's mean score over the agent's turns."""
+        said = [[text for _, text in each.utterances(step.position + 1)] for each in played for step in each.steps]
+        found = []
+        with progress("judging", len(said), "replies") as advance:
+            for chunk in chunks(map(Pair.last, said), _REPLIES_AT_ONCE):
+                found += self.scores(chunk)
+                advance(len(chunk))
+        scores = iter(found)
+        return np.array([fmean(next(scores) for _ in each.steps) for each in played])
 
-    def forward(self, texts: Sequence[str]) -> list[tuple[Tokens, float]]:
-        if not texts:
-            return []
-        rows, start = self.tokenize(texts), (self.tokenizer.eos_token_id,)
-        return list(
-            zip(rows, score_in_batches(self, [start] * len(rows), [[row] for row in rows]).tolist(), strict=True)
-        )
-
-
-def _open(folder: Path, weights: dict[str, Any], precision: str) -> tuple[Judge, _LanguageModel]:
-    pool, model = local_pool(precision), Part(_LanguageModel, folder / "language_model")
-    embed = partial(pool.run, Part(SentenceEncoder, folder / "sentence_encoder"))
-    return Judge(embed, partial(pool.run, model), weights), pool.worker.get(model)
-
-
-class FrozenJudge:
-    def __init__(
-        self, settings: JudgeSettings, folder: Path, dialogues: Callable[[], Sequence[Dialogue]], precision: str
-    ) -> None:
-        """`dialogues` is called only if there is no judge in the folder yet."""
-        if not (folder / _FILE).exists():
-            _make(settings, folder, dialogues(), precision)
-        weights, notes = read_arrays(folder / _FILE)
-        check_format(notes, folder)
-        self.score = _open(folder, weights, precision)[0]
-        self.margin: float = notes["margin"]
-        self.description = {"id": digest([File(_FILE, str(folder / _FILE))])[:12], **notes}
+    def compare(self, played: Sequence[Sequence[Episode]]) -> tuple[np.ndarray, list[dict[str, float]]]:
+        """Return 1, −1 or 0 as each of the first side's conversations wins, loses or ties, and each side's figures."""
+        if self.endpoint:
+            return self.endpoint.prefer(*([each.utterances() for each in side] for side in played)), [{}, {}]
+        first, second = scores = [*map(self._of_conversations, played)]
+        verdicts = np.sign(first - second) * (np.abs(first - second) > self.margin)
+        return verdicts, [{"score": float(each.mean())} for each in scores]
 
 
-def _make(settings: JudgeSettings, folder: Path, dialogues: Sequence[Dialogue], precision: str) -> None:
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise RejoinderError(f"{folder} is not empty, and is not a judge. Choose another judge.folder.")
-    if len(dialogues) < _FEWEST_DIALOGUES:
-        raise RejoinderError(f"A judge needs {_FEWEST_DIALOGUES} dialogues, and has {len(dialogues)}. Set judge.data.")
-    texts = [[message.text for message in each.messages] for each in dialogues[:_MOST_DIALOGUES]]
-    _log.info("Training a judge on %d dialogues, to be kept in %s", len(texts), folder)
-    with replacing(folder) as draft, scratch_folder() as scratch:
-        gather_language_model(settings.language_model, links := scratch / "model")
-        if not is_causal(links):
-            raise RejoinderError(f"judge.language_model must be causal, and `{settings.language_model}` is not.")
-        shutil.copytree(links, draft / "language_model")
-        gather_sentence_encoder(settings.sentence_encoder, draft / "sentence_encoder")
-        judge, model = _open(draft, {}, precision)
-        check = judge.fit(texts, model.tokenize, len(model.tokenizer))
-        models = {name: public_name(getattr(settings, name)) for name in ("sentence_encoder", "language_model")}
-        notes = {"format": FORMAT, **models, "margin": settings.margin, "dialogues": len(texts), "check": check}
-        write_arrays(draft / _FILE, {name: array.copy() for name, array in judge.weights.items()}, notes)
+def _gather(name: str, folder: Path) -> None:
+    gather_language_model(name, folder)
+    if not is_causal(folder):
+        raise RejoinderError(f"judge.language_model must be causal, and `{name}` is not.")
+
+
+def _rating(dialogue: Dialogue) -> dict[str, float]:
+    """A table's cell is text, and may be empty."""
+    rating = next((value for name, value in (dialogue.extra or {}).items() if name.strip().lower() == "rating"), None)
+    try:
+        return {} if rating is None or rating == "" or np.isnan(float(rating)) else {"rating": float(rating)}
+    except (TypeError, ValueError):
+        raise RejoinderError(f"Dialogue {dialogue.id} has the rating {rating!r}, which is not a number.") from None
+
+
+def last_replies(dialogues: Iterable[Dialogue]) -> Iterator[tuple[dict[str, Any], Turn | None]]:
+    """Yield each dialogue's id and rating, with its assistant's last reply if one follows another message."""
+    for each in dialogues:
+        places = (at for at, m in enumerate(each.messages) if at and m.role == "assistant")
+        at = max(places, default=0)
+        yield {"dialogue": each.id, **_rating(each)}, Turn(each.id, at, each.context, each.messages) if at else None
+
+
+def judge_replies(
+    replies: Iterable[tuple[dict[str, Any], Turn | None]], settings: JudgeSettings, modules: str | None, precision: str
+) -> Iterator[dict[str, Any]]:
+    """Yield each line with its reply's `score`, and with the scores of a WeaSuL run's quality `modules`."""
+    from rejoinder.recipes.weasul.trained import Agent
+
+    agent, judge = Agent.load(modules, precision) if modules else None, Judge(settings, precision)
+    for chunk in chunks(replies, _REPLIES_AT_ONCE):
+        turns = [turn for _, turn in chunk if turn]
+        pairs = [Pair.last([message.text for message in turn.messages[: turn.position + 1]]) for turn in turns]
+        grades = agent.grade(turns) if agent and turns else [{}] * len(turns)
+        found = ({"score": score, **own} for score, own in zip(pairs and judge.scores(pairs), grades, strict=True))
+        yield from (line | (next(found) if turn else {"score": None}) for line, turn in chunk)
+
+
+def correlations(lines: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Yield a sentence for each kind of score, on how well it agrees with the ratings."""
+    from scipy.stats import pearsonr, spearmanr
+
+    rated = [line for line in lines if "rating" in line]
+    for name in dict.fromkeys(name for line in rated for name in line if name not in ("dialogue", "rating")):
+        pairs = np.array([(line[name], line["rating"]) for line in rated if line.get(name) is not None])
+        if len(pairs) < 3 or not np.ptp(pairs, axis=0).all():
+            yield f"{name}: no correlation, which needs three rated replies, and scores and ratings that vary."
+        else:
+            found = f"Spearman {spearmanr(*pairs.T)[0]:.3f}, Pearson {pearsonr(*pairs.T)[0]:.3f}"
+            yield f"{name}: {found}, with the ratings of {len(pairs):,} replies."

@@ -9,6 +9,7 @@ import torch
 from rejoinder.actors.sharing import SharedFolder
 from rejoinder.actors.weights import Arrays, load_weights, under, weights_of, with_prefix
 from rejoinder.actors.worker import Worker
+from rejoinder.environments.endings import common_words
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.chat.model import ChatModel
 from rejoinder.policies.chat.template import ChatInput
@@ -100,8 +101,11 @@ class Models:
             part: [side.model_dump(exclude={"temperature"}), digests[side.model]] for part, side in self.sides.items()
         }
         agent, user = (Side(shared[side.model], side, vector_size) for side in self.sides.values())
+        if (self_play := settings.self_play).common_words is None:
+            common = common_words(message.text for each in data["train"] for message in each.messages)
+            self_play = self_play.model_copy(update={"common_words": common})
         self.parts = Parts(
-            share(self.sentences), agent, user, settings.self_play, settings.weak_supervision.actions == "in_context"
+            share(self.sentences), agent, user, self_play, settings.weak_supervision.actions == "in_context"
         )
 
     def initial_weights(self, part: str) -> Arrays | None:
@@ -135,7 +139,8 @@ class Models:
             folder,
             "weasul",
             **{part: _as_exported(side).model_dump() for part, side in self.sides.items()},
-            **self.settings.model_dump(include={"self_play", "starters", "seed"}),
+            **self.settings.model_dump(include={"starters", "seed"}),
+            self_play=self.parts.self_play.model_dump(),
             vector_size=self.parts.sides[0].vector_size,
         )
 

@@ -34,7 +34,7 @@ def _measure(stages: Stages, agent: Task, modules: Task, user: Task, probed: Tas
                 user.key,
                 split.key,
                 settings.starters,
-                settings.self_play.model_dump(include={"turns", "overlap", "dull_replies"}),
+                settings.self_play.model_dump(include={"turns", "overlap", "dull_replies", "common_words"}),
                 settings.agent,
             ]
             inputs += [job.run.digests.get("data.word_vectors"), job.custom_key]

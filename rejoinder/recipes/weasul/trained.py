@@ -12,7 +12,8 @@ from rejoinder.data.reading import read_dialogues
 from rejoinder.data.records import Dialogue, Turn
 from rejoinder.data.streams import chunks
 from rejoinder.errors import RejoinderError
-from rejoinder.policies.episodes import Episode, episodes_of
+from rejoinder.policies.engine.interface import Candidate
+from rejoinder.policies.episodes import Episode, Step, episodes_of
 from rejoinder.policies.settings import AgentSettings, SelfPlaySettings
 from rejoinder.policies.weasul.history import Corpus
 from rejoinder.recipes.exports import find_export, local_pool
@@ -85,6 +86,12 @@ class Agent:
                 scores = {name: step.notes[name] and round(step.notes[name], 4) for name in MODULES}
                 episode.said[step.position]["scores"] = scores
             yield episode.as_record()
+
+    def grade(self, turns: Sequence[Turn]) -> list[dict[str, float | None]]:
+        steps = [Step(Candidate((), 0.0, False, turn.messages[turn.position].text)) for turn in turns]
+        groups = [[Episode(turn).take(step)] for turn, step in zip(turns, steps, strict=True)]
+        self.pool.run(self.parts.quality, groups, weights=self.weights)
+        return [{name: step.notes[name] for name in MODULES} for step in steps]
 
     def evaluate(self, dialogues: Sequence[Dialogue], word_vectors: str | None = None) -> dict[str, float]:
         self._evaluator.word_vectors = word_vectors
