@@ -45,7 +45,7 @@ available_node_types:
     max_workers: 8
     resources: {CPU: 8, GPU: 1, rollout_node: 1}
     node_config:
-      InstanceType: g6.2xlarge
+      InstanceType: g6e.2xlarge
       InstanceMarketOptions: {MarketType: spot}
       ImageId: *image
       BlockDeviceMappings: *disk

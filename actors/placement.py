@@ -14,7 +14,6 @@ LEARNER_NODE, ROLLOUT_NODE = "learner_node", "rollout_node"
 
 _CPU_SHARES = (1.0, 0.8, 0.6, 0.4, 0.25)
 """The pools and the learner take turns on the cores, so on a small machine each reserves part of one."""
-_ACTORS_PER_GPU = 3
 _MOST_THREADS = 16
 
 
@@ -67,7 +66,7 @@ def plan(settings: ResourceSettings, capacity: Capacity) -> Plan:
 
     if gpus:
         pool_gpus = max(1, gpus - learners)
-        samplers = settings.samplers or pool_gpus * (_ACTORS_PER_GPU - 1)
+        samplers = settings.samplers or pool_gpus * (settings.actors_per_gpu - 1)
         reward_actors = settings.reward_actors or pool_gpus
         threads = busy = alone = settings.threads or 1
         each = -(-(samplers + reward_actors) // pool_gpus)

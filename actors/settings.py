@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rejoinder.settings import Settings
 
@@ -18,6 +18,8 @@ class ResourceSettings(Settings):
     """Candidate samplers (SemiDQG) or simulators (WeaSuL). Default: by the cores or GPUs."""
     reward_actors: PositiveInt | None = None
     """Reward actors. Default: by the cores or GPUs."""
+    actors_per_gpu: int = Field(3, ge=2)
+    """Actors on each GPU that has no learner. One is a reward actor, and the others are samplers."""
     threads: PositiveInt | None = None
     """Threads for each actor and learner. Default: a share of the cores, and all for a learner that works alone."""
     micro_batch_tokens: PositiveInt | None = None

@@ -93,6 +93,15 @@ def describe(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, st
             yield prefix + name, " ".join((field.description or "").split())
 
 
+def grouped(schema: type[Settings], main: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Return the keys and their documentation under headings: the main ones, and then each group's others."""
+    known = dict(describe(schema))
+    groups = {"The main settings": {key: known.pop(key) for key in main}} if main else {}
+    for key, meaning in known.items():
+        groups.setdefault(key.partition(".")[0] if "." in key else "General", {})[key] = meaning
+    return groups
+
+
 def _problem(error: Mapping[str, Any]) -> str:
     """One that is between settings names them itself, and has a whole group as its input."""
     key, cause = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")

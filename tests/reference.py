@@ -12,13 +12,17 @@ import typer
 import rejoinder
 from rejoinder.cli import app
 from rejoinder.recipes.catalogue import RECIPES
-from rejoinder.settings import describe, flatten
+from rejoinder.settings import flatten, grouped
 
 FILE = Path(__file__).parents[1] / "docs/reference.md"
 
 
 def _row(*cells):
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _table(title, rows):
+    return ["", f"### {title}", "", _row("Setting", "Default", "Meaning"), "|---|---|---|", *rows] if rows else []
 
 
 def _commands(group, prefix):
@@ -59,29 +63,24 @@ def reference():
     lines += _commands(typer.main.get_command(app), "rejoinder")
     lines += _python()
     rows = {}
-    for recipe, schema in ((name, each.settings) for name, each in RECIPES.items()):
-        defaults = flatten(schema().model_dump(mode="json"))
-        rows[recipe] = [
-            _row(f"`{key}`", f"`{json.dumps(defaults[key])}`", meaning) for key, meaning in describe(schema)
-        ]
-    shared = [row for row in rows["semidqg"] if row in rows["weasul"] and not row.startswith("| `supervised")]
-    own = {recipe: [row for row in found if row not in shared] for recipe, found in rows.items()}
-    for title, found in {
-        "Shared": shared,
-        "SemiDQG": own["semidqg"],
-        "WeaSuL": own["weasul"],
-        "Agent": own["agent"],
-    }.items():
-        note = ["These defaults hold where a preset gives no other. `rejoinder settings PRESET` shows a preset's.", ""]
-        lines += [
-            "",
-            f"## {title} settings",
-            "",
-            *note * (found is shared),
-            _row("Setting", "Default", "Meaning"),
-            "|---|---|---|",
-            *found,
-        ]
+    for name, recipe in RECIPES.items():
+        defaults = flatten(recipe.settings().model_dump(mode="json"))
+        rows[name] = {
+            heading: [_row(f"`{key}`", f"`{json.dumps(defaults[key])}`", meaning) for key, meaning in group.items()]
+            for heading, group in grouped(recipe.settings, recipe.main_settings).items()
+        }
+    note = "These defaults hold where a preset gives no other. `rejoinder settings PRESET` shows a preset's."
+    lines += ["", "## The main settings", "", note]
+    for name, groups in rows.items():
+        lines += _table(f"For the recipe `{name}`", groups.pop("The main settings"))
+    first, *others = ([row for group in groups.values() for row in group] for groups in rows.values())
+    shared = {row for row in first if all(row in each for each in others) and not row.startswith("| `supervised")}
+    sections = {"Settings of every recipe": (rows["semidqg"], True)}
+    sections |= {f"More settings of `{name}`": (groups, False) for name, groups in rows.items()}
+    for title, (groups, wanted) in sections.items():
+        lines += ["", f"## {title}"]
+        for heading, group in groups.items():
+            lines += _table(heading, [row for row in group if (row in shared) == wanted])
     return "\n".join(lines) + "\n"
 
 

@@ -10,8 +10,8 @@ from rejoinder.actors.placement import Capacity, plan
 from rejoinder.actors.worker import Compute, Part, Worker
 from rejoinder.policies.engine import memory
 from rejoinder.policies.engine.language_models import load_model, token_policy, with_adapters
-from rejoinder.recipes.agent.memory import fullest, needs, size_of
 from rejoinder.recipes.catalogue import load_settings
+from rejoinder.recipes.memory import fullest, needs, size_of
 
 SEVEN_BILLION = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_key_value_heads": 8}
 SMALL = {"vocab_size": 50, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -45,7 +45,7 @@ def test_a_large_model_infers_alike_from_what_the_estimate_says(tmp_path, monkey
     [
         (1, {}, True),
         (1, {"agent.lora_rank": None}, False),
-        (8, {"agent.lora_rank": None, "resources.samplers": 4}, True),
+        (8, {"agent.lora_rank": None}, True),
     ],
 )
 def test_which_runs_of_seven_billion_parameters_leave_room_on_80_gb(tmp_path, gpus, changes, fits):
@@ -56,10 +56,11 @@ def test_which_runs_of_seven_billion_parameters_leave_room_on_80_gb(tmp_path, gp
     assert (max(fullest(each, chosen, True, False).values()) < 65e9) == fits
 
 
-def test_a_run_that_cannot_fit_is_refused_before_its_weights_are_looked_for(tmp_path):
+@pytest.mark.parametrize("preset", ["agent-demo", "weasul-demo"])
+def test_a_run_that_cannot_fit_is_refused_before_its_weights_are_looked_for(tmp_path, preset):
     LlamaConfig(**SEVEN_BILLION | {"num_hidden_layers": 2, "intermediate_size": 10**8}).save_pretrained(
         tmp_path / "huge"
     )
     changes = {"agent.model": str(tmp_path / "huge"), "agent.lora_rank": None}
     with pytest.raises(RejoinderError, match=r"cannot fit.* GB.*agent.lora_rank=16"):
-        rejoinder.train("agent-demo", changes, out=tmp_path / "run", local=True)
+        rejoinder.train(preset, changes, out=tmp_path / "run", local=True)

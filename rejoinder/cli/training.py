@@ -95,16 +95,19 @@ def tune(
 
 
 def settings(preset: Preset, overrides: Overrides = None) -> None:
-    """List every setting, with its value and what it does."""
+    """List every setting, with its value and what it does. The dozen that most users touch come first."""
     import json
 
-    from rejoinder.recipes.catalogue import load_settings
-    from rejoinder.settings import describe, flatten, parse_overrides
+    from rejoinder.recipes.catalogue import find_recipe, load_settings
+    from rejoinder.settings import flatten, grouped, parse_overrides
 
     resolved = load_settings(preset, parse_overrides(overrides or []))
     values = flatten(resolved.model_dump(mode="json"))
-    for key, meaning in describe(type(resolved)):
-        print(f"# {meaning}\n{key}: {json.dumps(values[key], ensure_ascii=False)}")
+    for heading, group in grouped(type(resolved), find_recipe(resolved.recipe).main_settings).items():
+        print(f"## {heading}\n")
+        for key, meaning in group.items():
+            print(f"# {meaning}\n{key}: {json.dumps(values[key], ensure_ascii=False)}")
+        print()
 
 
 def demo(out: Annotated[str, typer.Option(help="A folder for the runs.")] = "runs/demo") -> None:

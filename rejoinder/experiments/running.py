@@ -7,6 +7,7 @@ from typing import Any
 
 from rejoinder.errors import RejoinderError
 from rejoinder.experiments.plan import Row, load_plan
+from rejoinder.extras import require_papers
 from rejoinder.recipes.catalogue import resolve
 from rejoinder.recipes.training import train_with
 from rejoinder.rewards.settings import JudgeSettings
@@ -49,6 +50,7 @@ def comparison_file(run: Path, versus: str) -> Path:
 class Experiment:
     def __init__(self, source: str, overrides: Mapping[str, Any], tables: Sequence[str], folder: Path) -> None:
         """With the runs that these tables need, or that all do. Every run's settings are checked before any starts."""
+        require_papers("An experiment")
         self.plan, home = load_plan(source)
         if unknown := set(tables) - self.plan.tables.keys():
             raise RejoinderError(f"There is no table {unknown.pop()}. The tables are {', '.join(self.plan.tables)}.")

@@ -13,7 +13,7 @@ from rejoinder.experiments.rendering import draw_curves
 from rejoinder.experiments.results import Result, Seeds, find_results, values_of, with_shared_seeds
 from rejoinder.experiments.running import PLAN_FILE
 from rejoinder.reports.statistics import paired_interval
-from rejoinder.reports.summary import Cells, headlines
+from rejoinder.reports.summary import RIVALS, Cells, headlines
 from rejoinder.runs.files import read_json
 
 
@@ -86,7 +86,7 @@ def _of_stages(runs: Mapping[str, Seeds]) -> Table:
     places = [
         (run, stage)
         for run, summary in summaries.items()
-        for stage in sorted(summary["stages"], key=lambda stage: stage == "few_shot")
+        for stage in sorted(summary["stages"], key=lambda stage: stage in RIVALS)
         if stage != "ranking"
     ]
     rows: list[Row] = []

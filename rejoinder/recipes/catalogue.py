@@ -32,6 +32,8 @@ class Recipe:
     """The validation figures that a sweep may optimise."""
     headlines: tuple[str, ...] = ("reward",)
     """Patterns for the figures that are shown first."""
+    main_settings: tuple[str, ...] = ()
+    """The dozen settings that most users touch, which are listed first."""
     product: str = "a plain chat model"
     command: str | None = None
     """The command that uses the model."""
@@ -69,6 +71,11 @@ RECIPES = {
             "abstain_precision",
             "abstain_recall",
         ),
+        main_settings=(
+            *("data.unlabeled", "data.train", "data.valid", "data.test"),
+            *("search.pages", "search.backend", "search.model", "model"),
+            *("pseudo_label.max_steps", "reinforce.max_steps", "custom_reward.function", "seed"),
+        ),
         product="a query producer",
         command="query",
         evaluate=_later("recipes.semidqg.trained:evaluate_file"),
@@ -81,6 +88,12 @@ RECIPES = {
         stages=("supervised", "weak_supervision"),
         metrics=(figures := ("perplexity", "reward", "bleu4", "distinct1", "distinct2")),
         headlines=figures,
+        main_settings=(
+            *("data.train", "data.valid", "data.test"),
+            *("agent.model", "agent.lora_rank", "agent.temperature", "self_play.turns"),
+            *("supervised.max_steps", "weak_supervision.max_steps", "weak_supervision.learning_rate"),
+            *("custom_reward.function", "seed"),
+        ),
         product="a dialogue agent",
         command="simulate",
         evaluate=_later("recipes.weasul.trained:evaluate_file"),
@@ -94,6 +107,11 @@ RECIPES = {
         _later("recipes.agent.recipe:train"),
         stages=("supervised", "reinforce"),
         headlines=("reward", ".+_reward", "reply_words", "tool_calls", "bad_calls", "user_goal", "user_role"),
+        main_settings=(
+            *("data.train", "data.valid", "data.test", "agent.model", "agent.lora_rank"),
+            *("environment.tools", "environment.turns", "user.function", "reward.functions"),
+            *("supervised.epochs", "reinforce.max_steps", "reinforce.learning_rate"),
+        ),
         product="an assistant",
         command="chat",
         evaluate=_later("recipes.agent.trained:evaluate_file"),

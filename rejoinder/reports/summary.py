@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+RIVALS = ("few_shot", "last_utterance", "frequent_words")
+"""Stages that measure another way to do the job, which training did not start from."""
+
 
 class Cells(NamedTuple):
     title: str

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 from rejoinder.reports.record import Record
 from rejoinder.reports.statistics import paired_interval
-from rejoinder.reports.summary import headlines
+from rejoinder.reports.summary import RIVALS, headlines
 
 _ASIDE = ("ranking", "user")
 """Stages that measure something other than the model."""
-_RIVALS = ("few_shot", "last_utterance", "frequent_words")
-"""Stages that measure another way to do the job, which training did not start from."""
 _NAMES = {
     "base": "the untrained model",
     "few_shot": "a prompted model",
@@ -75,7 +73,7 @@ def verdict(run: Record) -> Verdict | None:
     stages = {name: splits for name, splits in run.summary["stages"].items() if name not in _ASIDE}
     split = "test" if all("test" in splits for splits in stages.values()) else "valid"
     figures = {name: splits.get(split, {}) for name, splits in stages.items()}
-    last = next((name for name in reversed(stages) if name not in _RIVALS), "")
+    last = next((name for name in reversed(stages) if name not in RIVALS), "")
     shown = [name for name in headlines(run.summary) if name in figures.get(last, {})]
     if not (measure := "reward" if "reward" in shown else next((name for name in shown if name != "perplexity"), "")):
         return None

@@ -16,6 +16,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from rejoinder.errors import RejoinderError
+from rejoinder.extras import PAPERS
 from rejoinder.runs.files import checksums, read_arrays, read_json, replacing, write_arrays, write_json
 from rejoinder.scratch import PREFIX, cache_home, scratch_folder
 
@@ -40,7 +41,9 @@ def task_key(inputs: Any) -> str:
     """`inputs` is JSON, in which settings may stand."""
     encoder = json.JSONEncoder(sort_keys=True, default=lambda settings: settings.model_dump(mode="json"))
     key, unhashed = hashlib.sha256(), False
-    for piece in encoder.iterencode([inputs, versions()]):  # In pieces, since the inputs may be a million passages.
+    for piece in encoder.iterencode(
+        [inputs, versions(), PAPERS]
+    ):  # In pieces, since the inputs may be a million passages.
         key.update(piece.encode())
         unhashed |= piece.lstrip('[, "').startswith(UNHASHED)
     return UNHASHED * unhashed + key.hexdigest()[:32]

@@ -1,5 +1,6 @@
 """A sweep's file: a run's settings, with `sweep:` for the search and `space:` for what it varies."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from rejoinder.errors import RejoinderError
+from rejoinder.extras import require_papers
 from rejoinder.recipes.catalogue import find_recipe, resolve
 from rejoinder.runs.settings import RunSettings
 from rejoinder.settings import Settings, flatten, read_yaml, validate
@@ -102,6 +104,8 @@ def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
     allowed += [f"{stages[-1]}.valid.custom_reward"] * bool(base.custom_reward.function)
     if search.metric not in allowed:
         raise RejoinderError(f"sweep.metric must be one of {', '.join(allowed)}. Test data never chooses settings.")
+    if re.search("bleu|rouge", search.metric):
+        require_papers(f"sweep.metric={search.metric}")
     if search.asha and search.metric in ("supervised.valid.reward", "supervised.valid.custom_reward"):
         raise RejoinderError(f"sweep.asha cannot stop a trial early by {search.metric}: it is known only at the end.")
     return sweep

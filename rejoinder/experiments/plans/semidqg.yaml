@@ -2,6 +2,7 @@
 preset: semidqg-paper-cpu
 runs:
   paper: {}
+  paper-equal: {keep_better: true, pseudo_label.threshold: 0, reinforce.max_steps: 200}
   ours: {preset: semidqg-titles-cpu}
   self-training-scratch: {pseudo_label: {teacher: qp, scenario: scratch, train_ra: false}, reinforce.enabled: false}
   self-training-qp: {pseudo_label: {teacher: qp, train_ra: false}, reinforce.enabled: false}
@@ -33,6 +34,10 @@ tables:
       - {name: semidqg-titles-cpu's Stage 2, run: ours, stage: pseudo_label}
       - {name: semidqg-titles-cpu's Stage 3, run: ours, stage: reinforce}
       - {name: semidqg-titles-cpu's Stage 3, run: ours, stage: reinforce, against: 3}
+      - {name: The last utterance, run: paper, stage: last_utterance}
+      - {name: The history's most frequent words, run: paper, stage: frequent_words}
+      - {name: "The paper's Stage 3, with our budget and α", run: paper-equal, stage: reinforce}
+      - {name: semidqg-titles-cpu's Stage 3, run: ours, stage: reinforce, against: 9}
   similarity:
     title: "Table 2: the similarity that selects pseudo queries"
     figures: {F1: test.f1, Validation F1: valid.f1, Kept: train.kept}

@@ -19,9 +19,9 @@ from rejoinder.recipes.agent import imitation
 from rejoinder.recipes.agent.data import Data, as_task, has_reply, user_answers
 from rejoinder.recipes.agent.export import write_export
 from rejoinder.recipes.agent.figures import agent_figures, user_figures
-from rejoinder.recipes.agent.memory import require_memory
 from rejoinder.recipes.agent.scene import Scene
 from rejoinder.recipes.agent.settings import AgentRunSettings, EpisodeSettings
+from rejoinder.recipes.memory import require_memory
 from rejoinder.recipes.pretrained import folder_digest
 from rejoinder.rewards.advantages import credit
 from rejoinder.rewards.scoring import Reward, add_reference
@@ -77,7 +77,7 @@ class _Stages:
             )
         learns_user = self._learns_user(bool(environment))
         names = [str(settings.agent.model), *[str(settings.user_side.model)] * learns_user]
-        require_memory(settings, names, job.runtime, job.samplers)
+        require_memory(job, names, settings.agent.lora_rank, settings.reinforce.enabled, settings.resources.shard)
         logged_tools = any(
             (each.extra or {}).get("tools") or any(m.before for m in each.messages) for each in data["train"]
         )

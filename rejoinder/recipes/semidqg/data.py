@@ -9,6 +9,7 @@ from rejoinder.data.reading import read_dialogues, read_labelled, unlabelled_tur
 from rejoinder.data.records import Message, Turn
 from rejoinder.data.streams import draw, hold_out
 from rejoinder.errors import RejoinderError
+from rejoinder.extras import require_papers
 from rejoinder.recipes.semidqg.rag.data import Logs, read_logs
 from rejoinder.recipes.semidqg.settings import SemiDqgSettings
 from rejoinder.seeds import derive_seed
@@ -34,6 +35,8 @@ def _dialogues_of(turns: Iterable[Turn]) -> Iterable[tuple[Message, ...]]:
 def read(settings: SemiDqgSettings) -> Data | Logs:
     if settings.rag.enabled:
         return read_logs(settings)
+    if settings.pseudo_label.similarity == "rouge":
+        require_papers("pseudo_label.similarity=rouge")
     files = settings.data
     source = files.training_file
     train, valid, test = (read_labelled(file, files) if file else [] for file in (source, files.valid, files.test))

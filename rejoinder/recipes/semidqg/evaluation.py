@@ -11,6 +11,7 @@ from rejoinder.actors.weights import Version
 from rejoinder.actors.worker import Part
 from rejoinder.data.records import Turn
 from rejoinder.data.words import mostly_chinese
+from rejoinder.extras import PAPERS
 from rejoinder.policies.episodes import Groups, outputs_of, steps_of
 from rejoinder.policies.query.producer import QueryProducer
 from rejoinder.rewards.similarity import best_f1, rouge
@@ -75,7 +76,7 @@ def measure(queries: Sequence[str], references: Sequence[Sequence[str]]) -> Meas
     pairs = list(zip(queries, references, strict=True))
     rows: Rows = [{"query": query, "f1": 100 * best_f1(query, golds)} for query, golds in pairs]
     metrics = {"f1": fmean(row["f1"] for row in rows)}
-    if searched := [(query, golds) for query, golds in pairs if golds]:
+    if PAPERS and (searched := [(query, golds) for query, golds in pairs if golds]):
         metrics |= _overlap(*zip(*searched, strict=True))
     if needless := [query for query, golds in pairs if not golds]:
         right = needless.count("")

@@ -16,6 +16,7 @@ def train(job: Job, settings: SemiDqgSettings, data: Data | Logs) -> None:
         return train_for_retrieval(job, settings, data)
     stages = Stages(job, settings, data)
     report = Reports(stages)
+    report.simple_queries()
     if settings.few_shot.model:
         report.few_shot()
 

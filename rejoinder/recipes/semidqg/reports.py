@@ -6,6 +6,7 @@ from typing import Any
 
 from rejoinder.recipes.semidqg import few_shot, ranking
 from rejoinder.recipes.semidqg.evaluation import Measured, evaluate, evaluate_recall, measure, recall
+from rejoinder.recipes.semidqg.simple import FrequentWords, last_utterance
 from rejoinder.recipes.semidqg.stages import Model, Stages
 from rejoinder.runs.cache import UNHASHED
 from rejoinder.runs.files import read_table, write_table
@@ -69,6 +70,18 @@ class Reports:
         inputs = [qp.task.key, ra.task.key, settings.candidates, settings.reward]
         found = self._measured("ranking/orders", inputs, lambda: ranking.analyse(self.stages, self.turns, qp, ra))
         self._publish("ranking", {}, found)
+
+    def simple_queries(self) -> None:
+        data = self.stages.data
+        ways: dict[str, Any] = {
+            "last_utterance": last_utterance,
+            "frequent_words": FrequentWords(data.train, data.valid),
+        }
+        for name, write in ways.items():
+            valid, found = (
+                measure([*map(write, turns)], [t.queries for t in turns]) for turns in (data.valid, self.turns)
+            )
+            self._publish(name, {"valid": valid.metrics}, found)
 
     def few_shot(self) -> None:
         stages, search, settings = self.stages, self.search, self.stages.settings

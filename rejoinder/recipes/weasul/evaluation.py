@@ -19,6 +19,7 @@ from rejoinder.actors.worker import Part
 from rejoinder.data.records import Dialogue, Turn
 from rejoinder.environments.endings import StopRules
 from rejoinder.environments.play import Play
+from rejoinder.extras import PAPERS
 from rejoinder.policies.engine.batching import inference_batches
 from rejoinder.policies.engine.interface import Decoding
 from rejoinder.policies.engine.sentences import SentenceEncoder
@@ -145,7 +146,8 @@ class Evaluator:
             vectors = dict(
                 zip(used, self.samplers.run(SentenceEncoder.word_vectors, self.parts.sentences, used), strict=True)
             )
-        figures = {"bleu4": bleu4(replies, human), "distinct1": distinct(replies, 1), "distinct2": distinct(replies, 2)}
+        figures = {"bleu4": bleu4(replies, human)} if PAPERS else {}
+        figures |= {"distinct1": distinct(replies, 1), "distinct2": distinct(replies, 2)}
         return figures | embedding_metrics(replies, human, vectors)
 
     def episodes(self, tasks: Sequence[Turn], weights: Snapshot, seed: int, turns: int | None = None) -> Groups:

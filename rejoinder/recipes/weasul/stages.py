@@ -13,6 +13,7 @@ from rejoinder.policies.engine.interface import Candidate
 from rejoinder.policies.episodes import Episode, Step
 from rejoinder.policies.weasul.ewc import Ewc
 from rejoinder.policies.weasul.history import AGENT, USER, Corpus
+from rejoinder.recipes.memory import require_memory
 from rejoinder.recipes.pretrained import folder_digest
 from rejoinder.recipes.weasul import objectives
 from rejoinder.recipes.weasul.data import Data
@@ -33,6 +34,9 @@ from rejoinder.runs.settings import Schedule
 class Stages:
     def __init__(self, job: Job, settings: WeaSuLSettings, data: Data) -> None:
         self.job, self.settings = job, settings
+        if model := settings.agent.model:
+            names = [model] * (1 + (settings.user_side == settings.agent))
+            require_memory(job, names, settings.agent.lora_rank, settings.weak_supervision.enabled, sharded=False)
         self.models = Models(settings, data, job.scratch, job.runtime.share_folder)
         for part, side in self.models.sides.items():
             if side.model:

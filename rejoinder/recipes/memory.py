@@ -13,12 +13,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.pytorch_utils import Conv1D
 
 from rejoinder.actors.placement import Plan
-from rejoinder.actors.pool import Pool
-from rejoinder.actors.runtime import Runtime
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.engine import memory
 from rejoinder.policies.engine.kernels import resolve_precision
-from rejoinder.recipes.agent.settings import AgentRunSettings
+from rejoinder.runs.job import Job
+from rejoinder.runs.settings import RunSettings
 
 _TRAINED, _OPTIMIZER = 4, 12
 """Bytes for each parameter that learns: itself, and then its gradient with Adam's two moments."""
@@ -89,7 +88,7 @@ def fullest(each: Needs, plan: Plan, on_ray: bool, cluster: bool) -> dict[str, f
     return {"the learners and the actors": plan.learners * each.learner + pools}
 
 
-def _device(settings: AgentRunSettings, kind: str) -> tuple[int, tuple[bool, bool]]:
+def _device(settings: RunSettings, kind: str) -> tuple[int, tuple[bool, bool]]:
     """Run in a worker, since the driver may have no GPU. Return its memory, and whether each side computes in bf16."""
     from ray._common.utils import get_system_memory
 
@@ -100,12 +99,13 @@ def _device(settings: AgentRunSettings, kind: str) -> tuple[int, tuple[bool, boo
     return torch.cuda.mem_get_info()[1] if on_gpu else get_system_memory(), (learning, inferring)
 
 
-def require_memory(settings: AgentRunSettings, models: list[str], runtime: Runtime, samplers: Pool) -> None:
-    plan, rank = runtime.plan, settings.agent.lora_rank
-    room, bf16 = samplers.run(_device, settings, plan.device)
-    shards = plan.learners if settings.resources.shard else 1
+def require_memory(job: Job, models: list[str], rank: int | None, reference: bool, sharded: bool) -> None:
+    """Refuse a run that cannot fit. With a `reference`, the reward actors hold the agent's first weights."""
+    runtime, plan = job.runtime, job.runtime.plan
+    room, bf16 = job.samplers.run(_device, job.run.settings, plan.device)
+    shards = plan.learners if sharded else 1
     each = needs(models, {name: size_of(name) for name in set(models)}, rank, bf16, shards)
-    if not settings.reinforce.enabled:  # No reference model is loaded.
+    if not reference:
         each = each._replace(reward_actor=0)
     for holders, held in fullest(each, plan, runtime.on_ray, runtime.cluster).items():
         if held > room:
