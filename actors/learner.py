@@ -119,7 +119,7 @@ class TextLearner(TorchLearner):
         return {name: Version(weights_of(self.parts[name]), self.setup.on_ray) for name in wanted}
 
     def export(self) -> Arrays:
-        """All that a checkpoint needs. RLlib's own are pickles."""
+        """Return all that a checkpoint needs, as arrays. RLlib's own checkpoints are pickles."""
         arrays: Arrays = {}
         for name, model in self.parts.items():
             arrays |= with_prefix(f"weights/{name}", weights_of(model))

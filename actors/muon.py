@@ -16,7 +16,7 @@ _ADAM_SIZE = 0.2
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """Of [matrices, rows, columns], by Newton-Schulz iteration."""
+    """Return the nearest orthogonal matrices to [matrices, rows, columns], by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
     (a, b, c), x = _QUINTIC, matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)

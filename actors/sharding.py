@@ -36,7 +36,7 @@ def everywhere(tensor: Tensor) -> Tensor:
 
 
 def gathered(tensor: Tensor) -> Tensor:
-    """The same, but only the first learner keeps a sharded one, and the others get an empty tensor."""
+    """Return a whole tensor. Of a sharded one, every learner but the first gets an empty tensor."""
     whole = everywhere(tensor)
     return whole if whole is tensor or dist.get_rank() == 0 else whole.new_empty(0)
 

@@ -42,7 +42,11 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def weights_of(module: nn.Module, whole: bool = True) -> Arrays:
-    """On a CPU these are views, which the next optimizer step changes. Of a sharded model they are whole or a share."""
+    """Return a model's trained weights.
+
+    On a CPU they are views, which the next optimizer step changes. A sharded model gives all of them or this
+    learner's share.
+    """
     take = gathered if whole else own_share
     return {name: take(tensor.detach()).cpu().numpy() for name, tensor in _tensors(module).items()}
 

@@ -57,7 +57,7 @@ def _tune_memory() -> None:
 
 
 def prepare_process() -> None:
-    """For any process that holds a model."""
+    """Tune this process for holding a model."""
     from transformers.utils import logging
 
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Each actor keeps to its own threads.
@@ -79,7 +79,7 @@ class Worker:
         )
 
     def ready(self) -> None:
-        """Answers once the constructor has run."""
+        """Do nothing. A caller who waits for this knows that the constructor has run."""
 
     def call(self, function: Any, weights: Snapshot, *arguments: Any) -> Any:
         assert self.compute

@@ -94,7 +94,7 @@ class SelfPlaySettings(Settings):
     """How the agent and the simulated user talk (WeaSuL, sections 3.7 and 3.8)."""
 
     turns: PositiveInt = 5
-    """Most agent turns in a dialogue."""
+    """The most turns that the agent takes in a dialogue."""
     candidates: PositiveInt = 7
     """Replies sampled at each turn of the exploring conversation, of which one is spoken."""
     blocking: float = Field(0.5, ge=0, le=1)

@@ -11,7 +11,7 @@ from rejoinder.data.records import Entry
 
 
 def _hear(role: str, messages: list[Entry]) -> bool:
-    """Whether the input goes on. An empty line adds nothing."""
+    """Add a typed line, unless it is empty, and return whether the input goes on."""
     print(f"{role}: ", end="", file=sys.stderr, flush=True)
     line = sys.stdin.readline()
     if not line:

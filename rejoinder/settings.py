@@ -71,7 +71,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
-    """`key=value` arguments. A value stays text for its setting's type to read, but for `null` and `[a, list]`."""
+    """Parse `key=value` arguments. A value stays text for its setting to read, but for `null` and `[a, list]`."""
     overrides = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
@@ -85,7 +85,7 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def describe(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each dotted key of a schema, with its documentation."""
+    """Yield each dotted key of a schema, with its documentation."""
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
             yield from describe(field.annotation, f"{prefix}{name}.")

@@ -77,7 +77,7 @@ def copied_share(pair: Pair) -> float:
 
 
 class LanguageJudge(nn.Module):
-    """It asks how much likelier a language model finds a reply after its history than after nothing.
+    """A judge that asks how much likelier a language model finds a reply after its history than after nothing.
 
     A stock phrase gains little from any history. A copy gains a great deal, so copied words are marked down.
     """

@@ -33,7 +33,7 @@ class OwnReward:
 
 
 class RubricJudge:
-    """Its score runs from 0 to 1. An episode that it does not grade has failed, and gets no score in its place."""
+    """A judge at an endpoint, whose score runs from 0 to 1. An episode that it does not grade has failed."""
 
     def __init__(self, settings: RubricSettings) -> None:
         self.settings, self.endpoint = settings, Endpoint(settings)

@@ -23,9 +23,9 @@ class QueryRewardSettings(Settings):
     response_bonus: NonNegativeFloat = 0.0
     """Added to RA's score, times the share of a query's words that the response uses. The paper has none."""
     opening_bonus: NonNegativeFloat = 0.0
-    """Likewise, for words of the dialogue's context or, with none, its first utterance."""
+    """As `response_bonus`, for words of the dialogue's context or, with none, of its first utterance."""
     dialogue_bonus: NonNegativeFloat = 0.0
-    """Likewise, averaged over the assistant's replies within ten utterances, later ones too. They keep to the topic."""
+    """As `response_bonus`, averaged over the assistant's replies within ten utterances, later ones too."""
     token_bonus: NonNegativeFloat = 0.0
     """Added for each token. Without it, the summed score favours single words."""
 
@@ -38,7 +38,7 @@ class ReplySettings(Settings):
     history: NonNegativeFloat = 0.6
     """Weight of the history's BM25 score, which is halved at each utterance back."""
     temperature: PositiveFloat = 0.7
-    """Of the softmax that turns those scores into chances."""
+    """The temperature of the softmax that turns a reply's scores for the passages into chances."""
 
 
 class QualitySettings(Settings):
@@ -131,7 +131,7 @@ class EpisodeRewardSettings(Settings):
     functions: CodeNames = ()
     """`file.py:name` of each function from the messages and the record to a number, or of a class of such."""
     weights: tuple[float, ...] = ()
-    """A weight for each of those. Default: 1. A function with the weight 0 is only reported."""
+    """A weight for each of `reward.functions`. Default: 1. A function with the weight 0 is only reported."""
     judge: RubricSettings = RubricSettings()
     weasul: str | None = None
     """The folder of a finished WeaSuL run, whose quality modules and estimator then grade each reply."""

@@ -13,7 +13,7 @@ PairScores = Callable[[Sequence[tuple[str, str]]], list[float]]
 
 
 def best_f1(query: str, references: Sequence[str]) -> float:
-    """With no references the turn needs no search, and only an empty query is right."""
+    """Return a query's best F1. With no references the turn needs no search, and only an empty query is right."""
     return max(unigram_f1(query, each) for each in references) if references else float(not query)
 
 

@@ -8,10 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from rejoinder.data.records import Message, Turn
 from rejoinder.experiments.plan import PLANS
 from rejoinder.experiments.running import Experiment
 from rejoinder.recipes.catalogue import load_settings
 from rejoinder.recipes.semidqg import data
+from rejoinder.recipes.semidqg.simple import FrequentWords
 from rejoinder.reports.statistics import paired_interval
 from tests import toys
 from tests.conftest import output
@@ -117,3 +119,14 @@ def test_few_shot_on_a_local_model(semidqg, tmp_path):
     semidqg.train(tmp_path / "run", STAGE_1 | {"few_shot.model": str(semidqg.run / "model")})
     rows = pq.read_table(tmp_path / "run/predictions/few_shot.parquet").to_pylist()
     assert len(rows) == 24 and all(set(row["query"].split()) & set(toys.TOPICS) for row in rows)
+
+
+def test_counting_words_finds_the_topic_in_the_form_that_validation_wants():
+    def turn(topic, label):
+        texts = [f"i really like {topic}", "really, do you", f"really, what do {topic} eat"]
+        said = [Message(("user", "assistant")[at % 2], text) for at, text in enumerate(texts)]
+        return Turn(topic, 3, "", (*said, Message("assistant", "mice", (label,))))
+
+    train = [turn(topic, "") for topic in ("cats", "dogs", "bats")]
+    assert FrequentWords(train, [turn("owls", "owl")])(turn("snakes", "")) == "snake"
+    assert FrequentWords(train, [turn("owls", "owls")])(turn("snakes", "")) == "snakes"

@@ -135,3 +135,13 @@ def test_checking_input_imports_nothing_heavy():
     modules = "rejoinder.cli, rejoinder.recipes.training, rejoinder.recipes.weasul.data, rejoinder.sweeps.settings"
     code = f"import sys, {modules}; print(sorted({{'torch', 'ray', 'transformers'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_without_the_papers_libraries_only_their_metrics_are_missing(semidqg, tmp_path):
+    blocked = "import sys; sys.modules.update(nltk=None, rouge_score=None, sacrebleu=None)"
+    code = f"{blocked}; from rejoinder.cli import main; main()"
+    arguments = ["evaluate", str(semidqg.run), semidqg.settings["data.test"], "--json"]
+    found = json.loads(subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, check=True).stdout)
+    assert found == {
+        name: value for name, value in lines(*arguments)[0].items() if not name.startswith(("bleu", "rouge"))
+    }

@@ -72,8 +72,9 @@ def test_the_tutorial_and_the_reward_page_run(tmp_path, monkeypatch):
     assert "custom_reward_before" in Path("runs/brief/summary.json").read_text()
 
 
-def test_the_assistants_page_runs(tmp_path, monkeypatch):
-    """With a tiny model under the pretrained one's name, and a step or two of each stage."""
+@pytest.fixture
+def tiny_assistant(tmp_path, monkeypatch):
+    """Puts a tiny model under the pretrained one's name, and gives `agent-cpu` a step or two of each stage."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     toys.tiny_causal(Path("HuggingFaceTB/SmolLM2-135M-Instruct"), template=True, positions=512)
@@ -81,6 +82,22 @@ def test_the_assistants_page_runs(tmp_path, monkeypatch):
     quick |= {"agent": {"prompt_tokens": 400, "reply_tokens": 2}, "environment.turns": 2, "resources.threads": 1}
     Path("quick.yaml").write_text(json.dumps({"preset": str(PRESETS["agent-cpu"]), **quick}))
     monkeypatch.setitem(PRESETS, "agent-cpu", tmp_path / "quick.yaml")
+
+
+def test_the_assistants_tutorial_runs(tiny_assistant, capsys):
+    for kind, text in blocks("tutorial-assistant.md"):
+        if text.startswith("# shop."):
+            Path(text.split()[1]).write_text(text)
+        elif kind == "python":
+            exec(text, {})
+        else:
+            brief = ["agent.reply_tokens=2", "reinforce.max_steps=1", "measured_tasks=4", "--local"]
+            assert "right_day_reward" in output(*shlex.split(text)[1:], *brief)
+    assert "'role': 'assistant'" in capsys.readouterr().out
+    assert "the untrained model" in Path("runs/shop/report.html").read_text(encoding="utf-8")
+
+
+def test_the_assistants_page_runs(tiny_assistant):
     (_, shop), *rest = blocks("assistant.md")
     Path("shop.py").write_text(shop)
     for kind, text in rest:

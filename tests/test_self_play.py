@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rejoinder
-from rejoinder.environments.endings import StopRules
+from rejoinder.environments.endings import StopRules, common_words
 from rejoinder.policies.engine.decoding import Bans
 from rejoinder.policies.engine.interface import Candidate, Decoding
 from rejoinder.policies.settings import AgentSettings, SelfPlaySettings
@@ -76,3 +76,12 @@ def test_conversations_alternate_and_end_for_their_stated_cause(weasul):
         assert faults == [None] * (len(replies) - 1) + [ending if ending in ("dull", "repeat") else None]
         assert len(replies) == 3 if ending == "turn_limit" else len(replies) <= 3
     assert {"user_end", "turn_limit"} <= {conversation["ending"] for conversation in conversations}
+
+
+def test_a_reply_of_only_the_commonest_words_is_dull():
+    generic = ["yes it is", "it is", "yes", "is it"]
+    specific = [f"{phrase} w{number}" for number in range(50) for phrase in generic]
+    common = common_words(["hi"] * 500 + generic + specific)
+    rules = StopRules(SelfPlaySettings(common_words=common))
+    assert common == ("is", "it", "yes")
+    assert [rules.fault(reply, "") for reply in ("Yes, yes. Is it?", "it is w3", "hi")] == ["dull", None, None]

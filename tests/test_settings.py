@@ -1,12 +1,14 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 from rejoinder import RejoinderError
 from rejoinder.recipes.catalogue import PRESETS, RECIPES, load_settings
 from rejoinder.runs.settings import Overlap, Schedule
 from rejoinder.settings import describe, parse_overrides
 from rejoinder.sweeps.settings import load_sweep
+from tests.conftest import output
 
 ROOT = Path(__file__).parents[1]
 
@@ -96,3 +98,9 @@ def test_schedule():
 def test_weight_versions_follow_a_fixed_schedule():
     assert [Overlap(max_staleness=0).version_for(step) for step in range(4)] == [0, 1, 2, 3]
     assert [Overlap(max_staleness=1, publish_every=2).version_for(step) for step in range(7)] == [0, 0, 0, 2, 2, 4, 4]
+
+
+@pytest.mark.parametrize("preset", ["semidqg-rag-cpu", "weasul-lora-cpu", "agent-cpu"])
+def test_a_dozen_main_settings_are_listed_first(preset):
+    main = output("settings", preset).split("\n## ")[0]
+    assert len(keys := yaml.safe_load(main)) == 12 and "data.train" in keys

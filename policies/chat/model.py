@@ -24,6 +24,9 @@ from rejoinder.policies.settings import ChatSettings
 from rejoinder.policies.speakers import MAX_SCORED_TOKENS, DialoguePolicy
 from rejoinder.seeds import derive_seed
 
+_MOST_ROWS = {"cpu": 64, "cuda": 1024}
+"""To decode more at once takes memory, and gains little speed."""
+
 
 class ChatModel(DialoguePolicy):
     def __init__(self, folder: Path, settings: ChatSettings, user_fields: Sequence[str] = ("persona", "goal")) -> None:
@@ -76,8 +79,10 @@ class ChatModel(DialoguePolicy):
     def generate(self, states: Sequence[Tokens], decoding: Decoding, bans: Bans | None = None) -> list[list[Candidate]]:
         counts = bans.counts if bans else np.full(len(states), decoding.count)
         if self.shares_prefixes:
-            cached = [len(prompt) * int(count) for prompt, count in zip(states, counts, strict=True)]
-            batches = batches_by_length(cached, tokens_that_fit(CACHED_TOKENS[self.model.device.type]))
+            budget = CACHED_TOKENS[kind := self.model.device.type]
+            least = budget // _MOST_ROWS[kind]
+            cached = [max(least, len(prompt)) * int(count) for prompt, count in zip(states, counts, strict=True)]
+            batches = batches_by_length(cached, tokens_that_fit(budget))
         else:  # A row's copy of its prompt's cache is far cheaper than reading the prompt.
             costs = [len(prompt) * (3 + int(count)) // 8 + 1 for prompt, count in zip(states, counts, strict=True)]
             batches = inference_batches(costs, self.model.device)

@@ -16,7 +16,7 @@ def _activated(linear: Any, name: str, activation: Layer) -> Layer:
 
 
 def t5_stack(t5: Any) -> Stack:
-    """From the `encoder` or the `decoder` of a T5."""
+    """Return the blocks of a T5's `encoder` or `decoder`."""
     config = t5.config
 
     def norm(layer: Any) -> Layer:
@@ -52,7 +52,7 @@ def t5_stack(t5: Any) -> Stack:
 
 
 def bert_stack(bert: Any) -> Stack:
-    """From a `BertModel`, with or without cross-attention."""
+    """Return the blocks of a `BertModel`, with or without cross-attention."""
     config, tables = bert.config, bert.embeddings
 
     def attention(layer: Any) -> Attention:

@@ -112,7 +112,7 @@ class _Search:
         raise NotImplementedError
 
     def advance(self, logits: Tensor, position: int) -> tuple[Tensor, Tensor | None]:
-        """Each live candidate's next token, and the row of `logits` that it continues."""
+        """Return each live candidate's next token, and the row of `logits` that it continues."""
         raise NotImplementedError
 
     def drop_finished(self) -> Tensor | None:

@@ -31,7 +31,10 @@ Kernel = Callable[[Tensor, str], Tensor]
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
-    """`auto` is bf16 where the hardware multiplies in it. int8 is for CPUs: a GPU takes `auto` in its place."""
+    """Return the arithmetic that a precision means on this device.
+
+    `auto` is bf16 where the hardware multiplies in it. int8 is for CPUs: a GPU takes `auto` in its place.
+    """
     if device.type == "cuda" and precision in ("auto", "int8"):
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     if precision == "auto":
@@ -79,11 +82,11 @@ class FastProduct(nn.Module):
     """Whether an adapter changes its `matrix`, though its own weight is frozen."""
 
     def matrix(self) -> Tensor:
-        """[outputs, inputs]."""
+        """Return the weight as [outputs, inputs]."""
         return self.weight
 
     def forward(self, input: Tensor, then: str = "linear") -> Tensor:
-        """`then` names one of `ACTIVATIONS`."""
+        """Apply the layer, and then the one of `ACTIVATIONS` that `then` names."""
         weight = self.matrix()
         small = input.numel() * weight.shape[0] < _SMALL_PRODUCT
         if self.frozen and not torch.is_grad_enabled() and not (small and self.frozen == "fp32"):
@@ -140,7 +143,10 @@ def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _int8_kernel(weight: Tensor, bias: Tensor | None) -> Kernel:
-    """Weights have a scale for each output, and activations one for each row, so rows do not affect each other."""
+    """Return a product in int8.
+
+    Weights have a scale for each output, and activations one for each row, so rows do not affect each other.
+    """
     quantised, weight_scale = _quantise(weight)
 
     def kernel(x: Tensor, then: str) -> Tensor:
@@ -172,7 +178,10 @@ def _mask_bank(rate: float, dtype: torch.dtype) -> Tensor:
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    """On a CPU, the mask is a random slice of a fixed bank: drawing a new one costs as much as the layer."""
+    """Apply dropout.
+
+    On a CPU, the mask is a random slice of a fixed bank: drawing a new one costs as much as the layer.
+    """
     if not rate:
         return x
     if not x.is_cpu:
@@ -214,5 +223,5 @@ class _PickLogprobs(torch.autograd.Function):
 
 
 def pick_logprobs(logits: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
-    """`(logits / temperature).log_softmax(1)[rows, tokens]`, in fp32."""
+    """Return `(logits / temperature).log_softmax(1)[rows, tokens]`, in fp32."""
     return _PickLogprobs.apply(logits, rows, tokens, temperature)

@@ -66,20 +66,20 @@ class Layout:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
     def positions(self) -> np.ndarray:
-        """Each row's place in its sequence."""
+        """Return each row's place in its sequence."""
         return np.arange(self.lengths.sum()) - self.starts.repeat(self.lengths)
 
     def padding_masks(self) -> list[Tensor]:
-        """For each group, what attention adds to hide padding: [sequences, 1, 1, width]."""
+        """Return what attention adds to hide each group's padding, as [sequences, 1, 1, width]."""
         return [self.tensor(np.where(real, 0, -np.inf).astype(np.float32))[:, None, None] for real in self._real]
 
     def pad(self, packed: Tensor) -> list[Tensor]:
-        """[rows, ...] as [sequences, width, ...] for each group. Padding repeats row 0."""
+        """Turn [rows, ...] into [sequences, width, ...] for each group. Padding repeats row 0."""
         pieces = packed.index_select(0, self._to_padded).split([count * width for count, width in self.shapes.values()])
         return [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.shapes.values(), strict=True)]
 
     def pad_heads(self, packed: Tensor, heads: int) -> list[Tensor]:
-        """[rows, heads * size] as [sequences, heads, width, size] for each group."""
+        """Turn [rows, heads * size] into [sequences, heads, width, size] for each group."""
         return [group.transpose(1, 2) for group in self.pad(packed.unflatten(1, (heads, -1)))]
 
     def pack_heads(self, groups: Sequence[Tensor]) -> Tensor:

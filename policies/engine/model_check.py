@@ -13,7 +13,7 @@ _TOLERANCE = 2e-3
 
 
 def _own_logprob(model: Any, prompt: Tokens, output: Tokens) -> float:
-    """From the model's plain `forward`, with no padding and no cache."""
+    """Return an output's log-probability by the model's plain `forward`, with no padding and no cache."""
     if model.config.is_encoder_decoder:
         read = torch.tensor([(model.generation_config.decoder_start_token_id, *output[:-1])])
         logits = model(torch.tensor([prompt]), decoder_input_ids=read, use_cache=False).logits[0]
@@ -38,7 +38,7 @@ def _disagreement(model: Any, vocabulary: int) -> float:
 
 
 def check_model(name: str, folder: Path, prompt_tokens: int, output_tokens: int, setting: str) -> None:
-    """`setting` is the one that `prompt_tokens` comes from."""
+    """Refuse a model that would train wrongly. `setting` names where `prompt_tokens` comes from."""
     tokenizer, model = load_tokenizer(folder), load_model(folder)
     if tokenizer.eos_token_id is None:
         raise RejoinderError(f"The tokenizer of `{name}` has no token to end a text with.")

@@ -41,7 +41,7 @@ class SentenceEncoder(nn.Module):
 
     @torch.no_grad()
     def forward(self, texts: Sequence[str]) -> np.ndarray:
-        """[texts, size]. Equal texts are embedded once."""
+        """Return the texts' vectors, as [texts, size]. Equal texts are embedded once."""
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         if not rows:
             return np.zeros((0, self.size), np.float32)
@@ -50,7 +50,7 @@ class SentenceEncoder(nn.Module):
 
     @torch.no_grad()
     def word_vectors(self, words: Sequence[str]) -> np.ndarray:
-        """[words, width]: the mean of the input embeddings of each word's tokens."""
+        """Return the mean input embedding of each word's tokens, as [words, width]."""
         table = self.model[0].auto_model.get_input_embeddings().weight
         pieces = self.model.tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
         return torch.stack([table[ids].sum(0) / max(len(ids), 1) for ids in pieces]).float().cpu().numpy()

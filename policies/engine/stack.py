@@ -79,7 +79,7 @@ class Stack:
         return self.dropout if self.module.training else 0.0
 
     def run(self, x: Tensor, attend: SelfAttention, memory: Memory | None = None, rows: Layout | None = None) -> Tensor:
-        """All blocks over embedded rows. `rows` says how many of them belong to each of the memory's sources."""
+        """Run all blocks over embedded rows. `rows` says how many of them belong to each of the memory's sources."""
         x = dropout(x, self.rate)
         for number, block in enumerate(self.blocks):
             own, cross = block.attention, block.cross_attention

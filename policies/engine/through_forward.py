@@ -18,7 +18,7 @@ _ATTENTION = "(full|sliding|chunked)_attention"
 
 
 def _pad(rows: Sequence[Tokens], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
-    """With a mask. No position that counts reads the padding, so any token serves."""
+    """Return the rows padded to one width, and a mask. Nothing reads the padding, so any token serves."""
     width, lengths = max(map(len, rows)), torch.tensor([len(row) for row in rows])[:, None]
     mask = torch.arange(width) >= width - lengths if left else torch.arange(width) < lengths
     padded = torch.zeros(mask.shape, dtype=torch.long).masked_scatter(mask, torch.tensor(list(chain(*rows))))
@@ -77,7 +77,7 @@ class _ForwardCache:
         return self.after(tokens[:, None], parents)[:, 0]
 
     def regroup(self, rows_per_source: np.ndarray) -> None:
-        """Each row has its own copy of its source's cache."""
+        """Do nothing, since each row has its own copy of its source's cache."""
 
 
 class ThroughForward:

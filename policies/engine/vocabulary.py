@@ -59,11 +59,11 @@ class Vocabulary:
         return cls(Tokenizer.from_file(str(folder / _FILE)))
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
-        """With the end token."""
+        """Return each text's tokens, followed by the end token."""
         return [(*each.ids, self.end) for each in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
     def decode(self, outputs: Sequence[Tokens]) -> list[str]:
-        """Bytes that make no whole character are left out."""
+        """Return each output's text, without any bytes that make no whole character."""
         return [text.replace("\ufffd", "").strip() for text in self.tokenizer.decode_batch(outputs)]
 
     def pieces(self) -> list[str]:

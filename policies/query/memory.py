@@ -59,7 +59,10 @@ class Memory:
     def of(
         cls, passages: Passages, index: Bm25, places: np.ndarray, owners: np.ndarray, vectors: Sequence[np.ndarray]
     ) -> Self:
-        """`vectors` has, for each passage, its own vector and then those of its `stretches`."""
+        """Build a memory of these passages.
+
+        `vectors` has, for each passage, its own vector and then those of its `stretches`.
+        """
         weights, keywords = index.weights[:, places], []
         by_passage = weights.T.tocsr()
         for row, at in enumerate(places):
@@ -97,12 +100,12 @@ class Memory:
 
     @cached_property
     def title_of(self) -> np.ndarray:
-        """For each passage, a number that it shares with the others of its title."""
+        """Return a number for each passage, which it shares with the others of its title."""
         return np.unique(self.titles, return_inverse=True)[1]
 
     @cached_property
     def title_shares(self) -> Any:
-        """[terms, passages]: each term's share of a passage's title, in which the terms of few titles count most."""
+        """Return each term's share of a passage's title, as [terms, passages]. The terms of few titles count most."""
         present = (count_terms(map(terms, np.unique(self.titles)), self.vocabulary) > 0).astype(np.float32)
         weighted = present * np.log1p(present.shape[0] / np.maximum(present.sum(0), 1))
         return sparse.csr_array(

@@ -42,7 +42,7 @@ class QueryProducer(nn.Module):
         return cls(load_model(folder, dropout), load_tokenizer(folder), settings, lora_rank)
 
     def save(self, folder: Path) -> None:
-        """As a plain model. With adapters, this one cannot be used afterwards."""
+        """Save it as a plain model. If it has adapters, it cannot be used afterwards."""
         if self._adapters:
             self._adapters.merge_and_unload()
         self.model.save_pretrained(folder)

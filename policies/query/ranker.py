@@ -24,7 +24,7 @@ class Guess(NamedTuple):
 
 
 def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    """It starts by giving zeros, so that an untrained producer follows its simple rules."""
+    """Return a small network that starts by giving zeros, so that an untrained producer follows its simple rules."""
     network = nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Dropout(0.1), last := nn.Linear(hidden, outputs))
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)

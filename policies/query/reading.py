@@ -60,7 +60,9 @@ def _from_logs(memory: Memory, vector: np.ndarray, dialogue: int) -> list[np.nda
 def read(
     memory: Memory, turn: Turn, vectors: np.ndarray, dialogue: int = -1, hidden: np.ndarray | None = None
 ) -> Reading:
-    """`vectors` are those of `texts_to_embed`, and `hidden` marks passages to pass over.
+    """Return what the producer knows of a turn.
+
+    `vectors` are those of `texts_to_embed`, and `hidden` marks passages to pass over.
 
     `dialogue` is the turn's number in the memory's logs if it is there, so that it cannot look up its own answer.
     """

@@ -52,7 +52,7 @@ class RetrievalProducer:
         return drafts, list(states)
 
     def candidates(self, count: int, turns: Sequence[Turn], seed: int) -> Groups:
-        """For Stage 3: sample this many different forms for each logged turn."""
+        """Sample this many different forms of query for each logged turn, for Stage 3."""
         drafts, states = self._drafts(self.readings(turns, logged=True, as_if_new=True))
         logprobs, forms = self.ranker.form_logprobs(states).cpu().numpy(), list(FORMS.items())
         drawn = np.argsort(-logprobs - np.random.default_rng(seed).gumbel(size=logprobs.shape))[:, :count].tolist()

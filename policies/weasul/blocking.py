@@ -38,7 +38,7 @@ class DynamicBlocking:
     def bans(
         self, sources: Sequence[Sequence[Tokens]], chances: Sequence[Sequence[float]], rng: np.random.Generator
     ) -> Bans:
-        """For each source's utterances, a candidate for each of its chances of keeping a bigram."""
+        """Return the bigrams that are barred, with a candidate for each source and each chance of keeping a bigram."""
         counts = np.array([len(row) for row in chances])
         bigrams = [
             sorted({pair for tokens in source for pair in pairwise(tokens) if self.bannable[pair[1]]})
@@ -62,7 +62,7 @@ def choose_reply(candidates: Sequence[Candidate], rng: np.random.Generator) -> C
 
 
 class ExploringSpeaker(ModelSpeaker):
-    """In an exploring episode it chooses among blocked candidates. In any other it samples the policy as it is."""
+    """A speaker that chooses among blocked candidates in an exploring episode, and samples the policy in any other."""
 
     def __init__(self, model: DialoguePolicy, embed: Embed, settings: SelfPlaySettings) -> None:
         super().__init__(model, "assistant", embed)

@@ -12,7 +12,10 @@ def _trained(model: nn.Module) -> list[Tensor]:
 
 
 class Ewc(nn.Module):
-    """Its state is in buffers, so checkpoints hold it. Until `consolidate`, the penalty is zero."""
+    """Elastic weight consolidation.
+
+    Its state is in buffers, so checkpoints hold it. Until `consolidate`, the penalty is zero.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()

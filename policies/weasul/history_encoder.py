@@ -76,7 +76,7 @@ class HistoryEncoder(nn.Module):
 
 
 def _likeness(vectors: Tensor, layout: Layout) -> Tensor:
-    """Each utterance's cosine to the one before, to the one before that, and the highest and mean over all earlier.
+    """Return each utterance's cosine to the two before it, and its highest and mean cosine to all earlier ones.
 
     Without these the quality modules cannot tell a copy of an earlier turn from a very relevant reply.
     """

@@ -28,7 +28,7 @@ class Record(NamedTuple):
 
 
 class Unreadable(Exception):
-    """With a place and a cause. Nothing after it can be trusted, so it cannot be skipped."""
+    """A fault in a file, with its place and cause. Nothing after it can be trusted, so it cannot be skipped."""
 
 
 class NoHeader(Unreadable):
@@ -42,7 +42,10 @@ class NoHeader(Unreadable):
 def records(
     file: File, is_header: Callable[[list[str]], bool], as_text: bool = False, live: bool = False
 ) -> Iterator[Record]:
-    """`is_header` finds a table's header, given a row's cells. If `live`, a line that is cut short is not waited on."""
+    """Yield a file's records.
+
+    `is_header` finds a table's header, given a row's cells. If `live`, a line that is cut short is not waited on.
+    """
     with file.open() as stream:
         if file.suffix in (".parquet", ".arrow"):
             yield from _columnar(stream, file.suffix)

@@ -33,7 +33,7 @@ class File(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """As bytes."""
+        """Open the file as bytes."""
         try:
             with ExitStack() as stack:
                 if self.system:
@@ -63,7 +63,7 @@ def _at_address(source: str) -> list[File]:
 
 
 def find_files(source: str) -> list[File]:
-    """In the order of their names. `sample:NAME` is a file of the bundled sample."""
+    """Return the files that a source names, in the order of their names. `sample:NAME` is a bundled file."""
     if source == "-":
         return [File("standard input", "-")]
     path = Path(source).expanduser()
@@ -87,7 +87,7 @@ def find_files(source: str) -> list[File]:
 
 
 def digest(files: list[File]) -> str:
-    """Of one file, the SHA-256 of its contents."""
+    """Return a hash of the files. For one file it is the SHA-256 of its contents."""
     found = hashlib.sha256()
     for file in files:
         with file.open() as stream:

@@ -25,7 +25,7 @@ class Seen:
         self._exchanges = {exchange for messages in training for exchange in _exchanges(messages)}
 
     def __contains__(self, messages: Sequence[Message]) -> bool:
-        """Whether at least half of a dialogue's exchanges are in the training data."""
+        """Return whether at least half of a dialogue's exchanges are in the training data."""
         found = [exchange in self._exchanges for exchange in _exchanges(messages)] if self._exchanges else []
         return any(found) and 2 * sum(found) >= len(found)
 

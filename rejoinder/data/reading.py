@@ -47,7 +47,7 @@ def _cause(error: Exception) -> str:
 
 
 def parse_records(source: str, parse: Callable[[Any], T], columns: Collection[str]) -> Iterator[T]:
-    """For files of other things than dialogues. A table's header is its first row that has one of these columns."""
+    """Parse a file of other things than dialogues. A table's header is its first row that has one of these columns."""
     for file in find_files(source):
         for parsed in _each(file, records(file, lambda cells: any(plain_name(c) in columns for c in cells)), parse):
             if isinstance(parsed, RejoinderError):
@@ -80,7 +80,7 @@ def _recognised(file: File, found: Iterator[Record], how: ReadSettings) -> Itera
 
 
 def _dialogue_records(file: File, how: ReadSettings, live: bool) -> Iterator[Record]:
-    """Each value is a format with what it parses, or the cause why it has none."""
+    """Yield a file's records. Each value is a format with what it parses, or the cause why it has none."""
     found = records(file, partial(formats.is_header, how=how), how.format in formats.PLAIN_TEXT, live)
     head: Iterator[Any] = iter([how.format]) if how.format else _recognised(file, found, how)
     try:
@@ -123,7 +123,10 @@ def dialogues_or_faults(source: str, how: ReadSettings, live: bool = False) -> I
 def read_dialogues(
     source: str, how: ReadSettings = USUAL, again: bool = False, awaiting: bool = False
 ) -> Iterator[Dialogue]:
-    """On reading `again`, skipped records are not listed. Dialogues that are `awaiting` a reply need not have one."""
+    """Yield a source's dialogues.
+
+    On reading `again`, skipped records are not listed. Dialogues that are `awaiting` a reply need not have one.
+    """
     count, system_speaks, answered = 0, False, awaiting
     for dialogue in dialogues_or_faults(source, how):
         if isinstance(dialogue, RejoinderError):
@@ -155,5 +158,5 @@ def read_labelled(source: str, how: ReadSettings = USUAL) -> list[Turn]:
 
 
 def unlabelled_turns(dialogues: Iterable[Dialogue], keep_skips: bool = False) -> Iterator[Turn]:
-    """Those that have a response, with every query removed."""
+    """Yield the turns that have a response, with every query removed."""
     return (turn for dialogue in dialogues for turn in dialogue.without_queries(keep_skips).turns() if turn.response)

@@ -131,7 +131,7 @@ class Dialogue(NamedTuple):
         return Turn(self.id, end, self.context, self.messages[:end], self.extra)
 
     def without_queries(self, keep_skips: bool = False) -> "Dialogue":
-        """With `keep_skips`, a reply still shows whether it searched, but not for what."""
+        """Return the dialogue with no labels. With `keep_skips`, a reply still shows whether it searched."""
         if all(message.queries is None for message in self.messages):
             return self
         labels = ((m.queries and ("",)) if keep_skips else None for m in self.messages)

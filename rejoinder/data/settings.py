@@ -35,7 +35,7 @@ class Columns(Settings):
 
 class ReadSettings(Settings):
     format: FormatName | None = None
-    """Default: recognised from each file's first record."""
+    """The files' format. Default: it is recognised from each file's first record."""
     columns: Columns = Columns()
     user_roles: tuple[str, ...] = ("user", "human", "customer")
     """What the logs call the user."""

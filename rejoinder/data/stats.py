@@ -10,7 +10,7 @@ from rejoinder.data.words import words
 
 
 def whole_dialogues(dialogues: Iterable[Dialogue]) -> Iterator[Dialogue]:
-    """Where a file has a turn a row, a dialogue's rows repeat its history. The longest stands for it."""
+    """Yield each dialogue once. Where a file has a row for each turn, the longest row stands for its dialogue."""
     longest: dict[int | str | None, Dialogue] = {}
     for dialogue in dialogues:
         if not dialogue.single_turn:

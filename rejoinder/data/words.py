@@ -15,7 +15,7 @@ def plain(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Lower-cased runs of letters and digits. Each Chinese character is a word."""
+    """Return the lower-cased runs of letters and digits. Each Chinese character is a word."""
     return _WORD.findall(text.lower())
 
 

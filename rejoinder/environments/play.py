@@ -55,7 +55,10 @@ class Play:
         return groups
 
     def _react(self, episodes: list[Episode], seed: int) -> None:
-        """In one round, some episodes may be calling tools while others hear from the user."""
+        """Answer each episode's newest message.
+
+        In one round, some episodes may be calling tools while others hear from the user.
+        """
         if calling := [each for each in episodes if each.steps[-1].message]:
             self.environment.call(calling)
         spoken = [each for each in episodes if not each.steps[-1].message]

@@ -16,7 +16,7 @@ class EnvironmentSettings(Settings):
     data: str | None = None
     """A file or a folder that actors are sent. Each of your classes is given its path."""
     turns: PositiveInt = 5
-    """Most replies to the user in an episode."""
+    """The most replies that the agent gives the user in an episode."""
     calls: PositiveInt = 8
     """Most tool calls in an episode. One more ends it."""
     tool_seconds: PositiveFloat = 30
@@ -42,7 +42,7 @@ class UserSettings(Settings):
     learn: bool | None = None
     """Train a model on the users' side of the logs. Default: if they answer a reply, and no other user is named."""
     model: str | None = None
-    """The Hugging Face model that it starts from. Default: `agent.model`."""
+    """The Hugging Face model that the learned user starts from. Default: `agent.model`."""
     prompted: str | None = None
     """A Hugging Face model that plays the user from `user.prompt` alone."""
     endpoint: EndpointSettings = EndpointSettings()
@@ -56,6 +56,6 @@ class UserSettings(Settings):
     )
     """The system message of a model that plays the user."""
     fields: tuple[str, ...] = ("persona", "goal")
-    """The fields of the record that follow it."""
+    """The fields of the record that follow `user.prompt`."""
     temperature: PositiveFloat = 0.7
-    """Of a model that plays the user."""
+    """The sampling temperature of a model that plays the user."""

@@ -46,7 +46,7 @@ class EndpointUser:
 
 
 class Users(Environment):
-    """All the episodes of a group meet the same one, so that they differ only by what the agent did."""
+    """A mix of users. All the episodes of a group meet the same one, so that they differ only by what the agent did."""
 
     def __init__(self, speakers: Mapping[str, Speaker], shares: Mapping[str, float]) -> None:
         self.users = {name: SimulatedUser(each) for name, each in speakers.items()}

@@ -137,7 +137,10 @@ def _giving(found: Any) -> Callable[..., Any]:
 
 
 def add_to_the_opening(episode: Episode, text: str) -> None:
-    """As in TRL, what `reset` returns joins the message that the assistant first answers. With none, it is that one."""
+    """Join what `reset` returned to the message that the assistant first answers, as TRL does.
+
+    If there is no such message, the text becomes it.
+    """
     task = episode.task
     if (at := Dialogue(None, "", task.history()).opening().position - 1) < 0:
         episode.said.append({"role": "user", "content": text})

@@ -59,7 +59,7 @@ class Plan(Settings):
     tables: dict[str, Table]
 
     def rows(self, tables: Sequence[str] = ()) -> list[Row]:
-        """Of these tables, or of all."""
+        """Return the rows of these tables, or of all the tables if none is named."""
         return [row for name in tables or self.tables for row in self.tables[name].rows]
 
     @model_validator(mode="after")
@@ -70,7 +70,7 @@ class Plan(Settings):
 
 
 def load_plan(source: str) -> tuple[Plan, Path]:
-    """With the folder in which a file named as a preset is looked for."""
+    """Return a plan, and the folder in which a file that it names as a preset is looked for."""
     path = PLANS.get(source) or Path(source).expanduser()
     if not path.is_file():
         raise RejoinderError(f"`{source}` is neither a file nor one of the experiments {', '.join(PLANS)}.")

@@ -52,7 +52,7 @@ def find_results(folder: Path) -> Seeds:
 
 
 def with_shared_seeds(table: Table, runs: Mapping[str, Seeds]) -> list[tuple[Row, list[Result]]]:
-    """Only the seeds that every measured row has, so that the rows compare."""
+    """Return each row with its results, for only the seeds that every measured row has."""
     having = [
         {seed: result for seed, result in runs.get(row.run or "", {}).items() if row.stage in result.summary["stages"]}
         for row in table.rows

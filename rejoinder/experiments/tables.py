@@ -26,7 +26,7 @@ def _mean_and_spread(values: Sequence[float]) -> str:
 
 
 def _difference(name: str, first: tuple[Row, list[Result]], second: tuple[Row, list[Result]]) -> str:
-    """Each turn's figure is first averaged over the seeds."""
+    """Return the second row's gain over the first, with an interval. Each turn is first averaged over the seeds."""
     if first is second or not (values_of(*first, name) and values_of(*second, name)):
         return ""
     style = "+.3f" if abs(base := fmean(values_of(*first, name))) < 1 else "+.1f"
@@ -76,7 +76,7 @@ def examples(table: Table, runs: Mapping[str, Seeds]) -> Iterator[Cells]:
 
 
 def _of_stages(runs: Mapping[str, Seeds]) -> Table:
-    """For runs outside any experiment: a row for each stage of each, against the first run that has that stage."""
+    """Return a table of plain runs, with a row for each stage, set against the first run that has that stage."""
     summaries = {name: next(iter(seeds.values())).summary for name, seeds in runs.items()}
     if len({summary["recipe"] for summary in summaries.values()}) > 1:
         raise RejoinderError("These runs are of different recipes, which share no figures.")

@@ -165,13 +165,16 @@ def _named(value: Any, key: str) -> Any:
 
 
 def resolve(flat: Mapping[str, Any], folder: Path) -> RunSettings:
-    """`folder` is where a file named by `preset` is looked for."""
+    """Return the settings that these keys and their `preset` give. A file that it names is looked for in `folder`."""
     merged = _inherit(flat, folder)
     return validate(find_recipe(str(merged.get("recipe"))).settings, merged)
 
 
 def load_settings(source: Any, overrides: Mapping[str, Any]) -> RunSettings:
-    """`source` is a preset, a file or a recipe. A setting that names code may be given the Python object itself."""
+    """Return a run's settings.
+
+    `source` is a preset, a file or a recipe. A setting that names code may be given the Python object itself.
+    """
     if "preset" in overrides:
         raise RejoinderError("Name the preset first, and not as a setting.")
     flat = {key: _named(value, key) for key, value in flatten(overrides).items()}

@@ -32,7 +32,7 @@ class Size(NamedTuple):
 
 
 class Needs(NamedTuple):
-    """Bytes."""
+    """The bytes that each kind of worker holds."""
 
     learner: float
     sampler: float
@@ -54,7 +54,10 @@ def size_of(name: str) -> Size:
 def needs(
     models: list[str], sizes: Mapping[str, Size], rank: int | None, bf16: tuple[bool, bool], shards: int
 ) -> Needs:
-    """`models` are the agent's and any learned user's. `bf16` is for the learners, and then for the pools."""
+    """Return what each kind of worker holds.
+
+    `models` are the agent's and any learned user's. `bf16` is for the learners, and then for the pools.
+    """
     learning, inferring = (2 if each else 4 for each in bf16)
     trained = [rank * sizes[name].per_rank if rank else sizes[name].total for name in models]
 

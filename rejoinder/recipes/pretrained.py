@@ -67,7 +67,7 @@ def fetch_tokenizer(name: str) -> Any:
 
 
 def fetch_bert(name: str) -> tuple[Any, Any]:
-    """With its language-model head, and its tokenizer."""
+    """Return a BERT with its language-model head, and its tokenizer."""
     from transformers import AutoModelForMaskedLM
 
     with _reported(name):
@@ -78,7 +78,7 @@ def fetch_bert(name: str) -> tuple[Any, Any]:
 
 
 def public_name(name: str) -> str:
-    """For an export, which others may be given: a folder goes by its last part."""
+    """Return a model's name for an export, which others may be given. A folder goes by its last part."""
     return Path(name).name if Path(name).expanduser().is_dir() else name
 
 

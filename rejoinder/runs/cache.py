@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 @cache
 def versions() -> dict[str, str]:
-    """Of the libraries, and a hash of this package's own source."""
+    """Return the versions of the libraries, and a hash of this package's own source."""
     code = hashlib.sha256()
     for folder, _, names in sorted(os.walk(Path(__file__).parents[1], followlinks=True)):
         for name in sorted(names):
@@ -38,7 +38,7 @@ def versions() -> dict[str, str]:
 
 
 def task_key(inputs: Any) -> str:
-    """`inputs` is JSON, in which settings may stand."""
+    """Return a task's key in the cache. `inputs` is JSON, in which settings may stand."""
     encoder = json.JSONEncoder(sort_keys=True, default=lambda settings: settings.model_dump(mode="json"))
     key, unhashed = hashlib.sha256(), False
     for piece in encoder.iterencode(
@@ -56,7 +56,7 @@ def seal(folder: Path, result: Any) -> dict[str, str]:
 
 
 def is_whole(folder: Path) -> bool:
-    """Whether a task's folder is as it was when the task ended. Its owner may have deleted the rollouts."""
+    """Return whether a task's folder is as it was when the task ended. Its owner may have deleted the rollouts."""
     try:
         record = read_json(folder / RESULT)
         now = seal(folder, record["result"])
@@ -66,7 +66,7 @@ def is_whole(folder: Path) -> bool:
 
 
 def _link_or_copy(source: str, target: str) -> None:
-    """Weights are large and never written in place, so runs and the cache can share one copy."""
+    """Link a file of weights, which is large and never written in place, and copy any other."""
     if source.endswith(".safetensors"):
         with suppress(OSError):
             return os.link(source, target)
@@ -85,7 +85,7 @@ class Cache:
 
     @contextmanager
     def reserve(self, key: str) -> Iterator[None]:
-        """Of several runs that need the same task, one computes it while the others wait here."""
+        """Let one of several runs that need the same task compute it, while the others wait here."""
         if not self._takes(key):
             yield
             return

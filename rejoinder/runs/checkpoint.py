@@ -27,7 +27,7 @@ class Position:
 
 @dataclass
 class State:
-    """With the learners' own weights and moments, all that the rest of a task depends on."""
+    """All that the rest of a task depends on, apart from the learners' own weights and moments."""
 
     position: Position = field(default_factory=Position)
     in_flight: dict[int, Snapshot] = field(default_factory=dict)

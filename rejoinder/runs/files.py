@@ -66,7 +66,7 @@ def check_format(record: Any, path: Path, *keys: str) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Any = None) -> None:
-    """`notes` is JSON that goes in the same file, so that the two cannot disagree."""
+    """Write a safetensors file. `notes` is JSON that goes in the same file, so that the two cannot disagree."""
     with replacing(path) as draft:
         save_file(dict(arrays), draft, metadata={"notes": json.dumps(notes)})
 

@@ -160,7 +160,7 @@ class _Loop:
         return self.job.runtime.learners.call(TextLearner.publish, self.training.parts)
 
     def _batch(self, step: int) -> list[int]:
-        """Each epoch is a seeded shuffle, cut into batches of nearly equal size."""
+        """Return a step's examples. Each epoch is a seeded shuffle, cut into batches of nearly equal size."""
         count = len(self.training.examples)
         batches = math.ceil(count / self.training.schedule.batch_size)
         epoch, at = divmod(step, batches)
@@ -237,7 +237,7 @@ class _Loop:
         return max(self.state.position.history, key=lambda entry: entry["merit"])
 
     def _validate_if_due(self, log: Log) -> bool:
-        """Whether to go on."""
+        """Validate if the schedule says so, and return whether training goes on."""
         position, schedule = self.state.position, self.training.schedule
         history = position.history
         if schedule.validates_after(position.step, self.steps) and not (

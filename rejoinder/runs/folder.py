@@ -95,7 +95,10 @@ class Run:
         return digest
 
     def task(self, name: str, inputs: Any, compute: Callable[[Path], dict[str, Any]]) -> Task:
-        """`compute` fills a folder and returns its figures. `inputs` is all that they depend on, but for the code."""
+        """Return a finished task, from the run's folder, from the cache, or by computing it.
+
+        `compute` fills a folder and returns its figures. `inputs` is all that they depend on, but for the code.
+        """
         folder, settings = self.folder / "stages" / name, self.settings
         if (folder / RESULT).exists() and not is_whole(folder):
             _log.warning("%s is damaged, so it is computed again.", folder)
@@ -132,7 +135,7 @@ class Run:
     def report(
         self, stage: str, splits: Mapping[str, Mapping[str, float]], rows: Sequence[Mapping[str, Any]] = ()
     ) -> None:
-        """`rows` are the figures of each test turn."""
+        """Put a stage's figures in the summary. `rows` are the figures of each test turn."""
         if rows:
             write_table(self.folder / "predictions" / f"{stage}.parquet", rows)
         self.summary["stages"][stage] = dict(splits)

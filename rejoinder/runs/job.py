@@ -34,7 +34,7 @@ CHUNK = 128
 
 
 class Workers(NamedTuple):
-    """Those of a run, or the one with which `evaluate` does the same work."""
+    """The workers of a run, or the one worker with which `evaluate` does the same work."""
 
     samplers: Pool
     rewards: Pool

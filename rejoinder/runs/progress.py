@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 @contextmanager
 def progress(name: str, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes how many more units are done."""
+    """Show progress, and yield a function that takes how many more units are done."""
     bar = Progress(
         TextColumn("{task.description}"),
         BarColumn(),

@@ -16,15 +16,15 @@ class Schedule(Settings):
     """One model's training."""
 
     epochs: PositiveFloat = 1
-    """Passes over the data. May be a fraction."""
+    """How many times the stage passes over its data. It may be a fraction."""
     min_steps: NonNegativeInt = 0
-    """A floor on the steps that `epochs` comes to, for small files."""
+    """The fewest steps that the stage takes, so that a small file is passed over more often."""
     max_steps: PositiveInt | None = None
-    """A cap on them, which overrules the floor."""
+    """The most steps that the stage takes, whatever `epochs` and `min_steps` say."""
     batch_size: PositiveInt = 16
     """Turns, dialogues or tasks in a step, over all learners."""
     learning_rate: PositiveFloat = 3e-4
-    """The peak, from which it falls linearly to zero."""
+    """The highest learning rate, from which it falls linearly to zero."""
     optimizer: Literal["adam", "muon"] = "adam"
     """`muon` takes over the hidden linear layers from Adam. A model that starts from scratch learns faster with it."""
     warmup: float = Field(0.05, ge=0, lt=1)
@@ -64,13 +64,13 @@ class Overlap(Settings):
 
 class DataSettings(ReadSettings):
     train: str | None = None
-    """The training file. Here and below, a glob or an address such as s3://bucket/key also serves."""
+    """The training file. For any data file, a glob or an address such as s3://bucket/key also serves."""
     valid: str | None = None
     """The file that chooses among checkpoints. Without it, some of the training dialogues are held out."""
     valid_share: float = Field(0.1, gt=0, lt=1)
-    """The share that is then held out, up to 1,000 dialogues."""
+    """Without `data.valid`: the share of the training dialogues that is held out, up to 1,000."""
     test: str | None = None
-    """A file that is only reported on."""
+    """A file on which the models are measured. It chooses nothing."""
     drop_leaks: bool = True
     """Leave out validation and test dialogues that share half their exchanges with those trained on, and keep the
     others out of the unlabelled data."""
@@ -95,9 +95,9 @@ class RunSettings(Settings):
     recipe: str = ""
     """`semidqg`, `weasul`, `agent`, or `file.py:name` for a recipe of your own."""
     seed: int = 0
-    """Seeds everything."""
+    """The seed of every random choice in the run."""
     precision: Precision = "fp32"
-    """The learner's arithmetic. Weights are always fp32. `auto` is bf16 where the hardware has it."""
+    """The learner's arithmetic. Trained weights are always fp32. `auto` is bf16 where the hardware has it."""
     pool_precision: FrozenPrecision = "fp32"
     """The arithmetic of sampling, rewards and validation."""
     data: DataSettings = DataSettings()

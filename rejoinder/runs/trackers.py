@@ -19,7 +19,10 @@ def require_trackers(trackers: Sequence[str]) -> None:
 
 @contextmanager
 def open_log(folder: Path, first_step: int, trackers: Sequence[str], run: str, task: str) -> Iterator[Log]:
-    """Each task is a run of its own in a tracker, whose client reads its usual environment variables."""
+    """Yield a function that logs a task's figures.
+
+    Each task is a run of its own in a tracker, whose client reads its usual environment variables.
+    """
     from tensorboardX import SummaryWriter
 
     with ExitStack() as stack:

@@ -14,7 +14,7 @@ _LABELS_TRIED = 20
 
 
 def open_search(settings: SearchSettings) -> Search:
-    """From a query to the titles of its results."""
+    """Return a function from a query to the titles of its results."""
     if settings.backend in ("dense", "custom"):
         raise RejoinderError(f"search.backend={settings.backend} is for the semidqg-rag presets and their models.")
     if settings.backend == "bm25":

@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 def ranked(outcomes: Sequence[Outcome], mode: str) -> list[Outcome]:
-    """Best first. Only a finished trial can win: a stopped one's score is of a model half trained."""
+    """Return the trials, best first. Only a finished one can win, since a stopped one's model is half trained."""
     sign = -1 if mode == "max" else 1
     return sorted(outcomes, key=lambda o: (o.status != "finished", math.inf if o.score is None else sign * o.score))
 
@@ -57,7 +57,7 @@ def _plot(sweep: Sweep, outcomes: Sequence[Outcome]) -> bytes:
 
 
 def write_results(sweep: Sweep, outcomes: Sequence[Outcome], storage: Storage) -> None:
-    """`outcomes` are ranked, and the first has finished."""
+    """Write a sweep's table, chart and best settings. `outcomes` are ranked, and the first has finished."""
     columns, rows = table(sweep, outcomes)
     text = io.StringIO()
     csv.writer(text).writerows([columns, *rows])

@@ -171,7 +171,7 @@ def _tuner(trainable: Any, sweep: Sweep, storage: Storage) -> tune.Tuner:
 
 
 def _outcomes(sweep: Sweep, storage: Storage) -> list[Outcome]:
-    """From Tune's saved state. In what `fit` returns, an interrupted trial looks like one that ended."""
+    """Read the trials from Tune's saved state. In what `fit` returns, an interrupted one looks as if it ended."""
     saved = tune.ExperimentAnalysis(f"{storage.root}/{_TUNE_FOLDER}", storage_filesystem=storage.system)
     trials = saved.trials
     if any(not trial.is_finished() for trial in trials) or (

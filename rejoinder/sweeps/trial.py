@@ -28,7 +28,7 @@ class Setup(NamedTuple):
 
 
 def run_trial(choice: dict[str, Any], setup: Setup) -> None:
-    """It runs on the driver's node, where the data, the models and the cache of shared stages are."""
+    """Train one trial. It runs on the driver's node, where the data, the models and the cache are."""
     os.chdir(setup.working_folder)
     os.environ.update(setup.environment)
     settings, metric = setup.sweep.settings(choice), setup.sweep.search.metric

@@ -16,7 +16,7 @@ _CATEGORY_WEIGHTS = (-1.0, 0.5, 1.0)
 
 
 def categorise(logits: np.ndarray, faulty: np.ndarray, settings: QualitySettings) -> np.ndarray:
-    """By the lowest of a reply's scores. A dull or repeated reply is Low whatever they are."""
+    """Return each reply's category, by the lowest of its scores. A dull or repeated reply is always Low."""
     return np.where(faulty, LOW, np.digitize(lowest_scores(logits), [settings.high, settings.very_high]))
 
 

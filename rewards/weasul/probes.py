@@ -63,7 +63,7 @@ def probe(
 
 
 def probe_metrics(parts: Sequence[Scores], low: float) -> dict[str, float]:
-    """No rule for dull or repeated replies is applied: this is the modules' and the estimator's own work."""
+    """Return how well the modules and the estimator tell human replies from bad ones, with no rule to help them."""
     kinds = dict.fromkeys(kind for part in parts for kind in part)
     scores = {kind: np.concatenate([part[kind] for part in parts if kind in part]) for kind in kinds}
     metrics = {f"low_{kind}": float((found[:, 0] < low).mean()) for kind, found in scores.items()}

@@ -101,7 +101,7 @@ class Modules(nn.Module):
         )
 
     def quality_losses(self, pairs: Sequence[Contrast], margin: float) -> dict[str, Tensor]:
-        """Each module's loss, summed over the pairs. The first two average a pair's real and corrupted halves."""
+        """Return each module's loss, summed over the pairs. The first two average a pair's two halves."""
         count = len(pairs)
         out = self._read([p.real for p in pairs] + [p.corrupt for p in pairs], [p.right for p in pairs] * 2)
         replaced = torch.tensor([0] * count + [pair.replaced for pair in pairs], device=out.flow.device)

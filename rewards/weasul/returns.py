@@ -18,7 +18,9 @@ def specificity(groups: Groups) -> np.ndarray:
 
 
 def weasul_credit(settings: ReturnSettings, max_turns: int, groups: Groups) -> None:
-    """With a baseline, every return runs to `max_turns`, so that neither ending early nor running long pays by itself.
+    """Give the steps their advantages.
+
+    With a baseline, every return runs to `max_turns`, so that neither ending early nor running long pays by itself.
 
     A dull or repeated reply earns at most Low's mean reward, as do the turns that it cuts off. The turns after any
     other ending earn the batch's mean, which standardising makes zero.

@@ -50,7 +50,7 @@ def _checked_title(turn: dict[str, Any]) -> str:
 
 
 def wow(record: dict[str, Any], how: ReadSettings) -> Dialogue:
-    """`chosen_topic` is not given as context: it is usually the label."""
+    """Parse a Wizard of Wikipedia dialogue. `chosen_topic` is not given as context, because it is usually the label."""
     messages = []
     for turn in items(record["dialog"], '"dialog"'):
         said = text(turn["text"], '"text"')

@@ -70,7 +70,7 @@ def items(value: Any, name: str) -> list[dict[str, Any]]:
 
 
 def label(value: Any, how: ReadSettings) -> Queries | None:
-    """`[]` is no search, and null is unlabelled. A blank query is an absent one."""
+    """Return a turn's queries. `[]` is no search, and null is unlabelled. A blank query is an absent one."""
     if value is None or value == []:
         return value if value is None else ()
     found = (one_line(text(query, "a query")) for query in (value if isinstance(value, list) else [value]))

@@ -25,7 +25,7 @@ def dailydialog(line: str, _: ReadSettings) -> Dialogue:
 
 
 def _blocks(lines: Iterable[Record], starts: Callable[[str], bool]) -> Iterator[Record]:
-    """Each block's value is the list of its lines, or the first fault among them."""
+    """Yield blocks of lines. Each block's value is the list of its lines, or the first fault among them."""
 
     def joined(block: list[Record]) -> Record:
         faults = (line for line in block if isinstance(line.value, ValueError))

@@ -34,7 +34,10 @@ def agent_figures(played: Groups) -> Metrics:
 
 
 def _goal_kept(episodes: Sequence[Episode]) -> Metrics:
-    """Of a goal's telling words that the logged user said (or of all, with no log), the share that this user said."""
+    """Return the share of a goal's telling words that the simulated user said.
+
+    Where there is a log, only the words that the logged user said count.
+    """
     goals = [set(words(str(each.fields.get("goal") or ""))) for each in episodes]
     spread, shares = Counter(word for goal in goals for word in goal), []
     for episode, goal in zip(episodes, goals, strict=True):

@@ -26,7 +26,10 @@ class Log(NamedTuple):
 
 
 def as_log(record: Dialogue, role: Role, tools: list[Entry]) -> Log:
-    """`tools` are those to show where the record lists none. The user also learns to end the conversation."""
+    """Return the messages that one side learns from.
+
+    `tools` are those to show where the record lists none. The user also learns to end the conversation.
+    """
     messages, targets = as_entries(record.context, ()), []
     for message in record.messages:
         for entry in message.entries():

@@ -42,7 +42,7 @@ def train(
     environment: Environment | Part | None = None,
     rewards: Mapping[str, Reward | Part] | None = None,
 ) -> None:
-    """`environment` takes the place of the one in the settings, and `rewards` join theirs."""
+    """Train an assistant. `environment` takes the place of the one in the settings, and `rewards` join theirs."""
     stages, kept = _Stages(job, settings, data, environment, rewards or {}), Snapshot()
     best = stages.report("base", kept)  # First, while the workers' adapters are still as they were built.
     if settings.supervised.enabled and any(map(has_reply, data["train"])):

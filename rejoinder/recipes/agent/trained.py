@@ -178,7 +178,7 @@ def simulate_file(
 def compare(
     models: Sequence[str], file: str | None, given: Any, count: int, seed: int, precision: str
 ) -> dict[str, Any]:
-    """From the first model's side. Both meet the same users, and the one with more reward wins a task."""
+    """Return the first model's wins and losses. Both meet the same users, and more reward wins a task."""
     first = Assistant.load(models[0], given.overrides, preset=given.preset, precision=precision)
     if not first.scene.has_reward:
         raise RejoinderError("This needs a reward to compare by, such as reward.judge.url=URL reward.judge.model=NAME.")

@@ -65,7 +65,7 @@ def fit_budgets(given: InputBudgets, tokenizer: Any, everything: Iterable[Turn])
 
 
 def describe(tokenizer: Any, budgets: InputBudgets, everything: Iterable[Turn]) -> dict[str, Any]:
-    """For `data stats`, from a sample of the turns."""
+    """Return what `data stats` says of a tokenizer, from a sample of the turns."""
     if not (turns := draw(everything, _TURNS_CHECKED, seed=0)):
         return {}
     reader = QueryInput(tokenizer, fit_budgets(budgets, tokenizer, turns))

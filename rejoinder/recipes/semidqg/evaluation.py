@@ -28,13 +28,13 @@ class Measured(NamedTuple):
     """For each turn, what was predicted, and its own `f1` and the like. Paired intervals are made from these."""
 
     def joined(self, other: "Measured", prefix: str = "") -> "Measured":
-        """With another measurement of the same turns."""
+        """Return this measurement together with another of the same turns."""
         rows = [a | {prefix + name: b[name] for name in b} for a, b in zip(self.rows, other.rows, strict=True)]
         return Measured(self.metrics | {prefix + name: value for name, value in other.metrics.items()}, rows)
 
 
 def averaged(rows: Rows) -> Measured:
-    """Of rows of numbers, in which None is a turn that does not count."""
+    """Return the mean of each column of numbers. None is a turn that does not count."""
     columns = {name: [row[name] for row in rows if row[name] is not None] for name in rows[0]}
     return Measured({name: fmean(values) for name, values in columns.items() if values}, rows)
 

@@ -13,7 +13,7 @@ class QueryData(DataSettings):
     unlabeled: str | None = None
     """Conversations for Stages 2 and 3. Any queries in them are never read."""
     unlabeled_in_train: bool = False
-    """The training file's turns with no label join them. Without `data.unlabeled` they always do."""
+    """The training file's turns with no label join the unlabelled data. Without `data.unlabeled` they always do."""
     labelled_turns: PositiveInt | None = None
     """Keep the labels of only this many training turns, chosen by the seed. The rest count as having none."""
 
@@ -81,7 +81,7 @@ class ReinforceSettings(Schedule):
     search: Literal["beam", "sample"] = "beam"
     """How candidates are found."""
     proposals: NonNegativeInt = 0
-    """How many of RA's own queries join them. The paper has none."""
+    """How many of RA's own queries join QP's candidates. The paper has none."""
     refresh: bool = True
     """Take candidates from QP as it learns. Otherwise they all come from the stage's first QP, as the authors' do."""
     update: Literal["drawn", "expectation"] = "drawn"
@@ -105,7 +105,7 @@ class FewShotSettings(Settings):
     words: PositiveInt = 200
     """Budget for the conversation that is asked about. Its opening and its newest turns are kept."""
     example_words: PositiveInt = 100
-    """Budget for each example's."""
+    """The budget for each example's conversation, in words."""
 
     @model_validator(mode="after")
     def _endpoint_needs_model(self) -> Self:
@@ -118,7 +118,7 @@ class RagSettings(Settings):
     """A query producer that is trained for retrieval from `search.pages`, in the place of a language model."""
 
     enabled: bool = False
-    """Train that producer. Of the settings for a language model, only `input.abstain_from` then applies."""
+    """Train the retrieval producer. Of the settings for a language model, only `input.abstain_from` then applies."""
     sentence_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The frozen model with which it compares texts. For languages other than English, name a multilingual one."""
     memory: PositiveInt = 10_000

@@ -54,7 +54,7 @@ class Arena:
         self.judge = Judge(judge, precision)
 
     def compare(self, first: Path, second: Path, seed: int = 0) -> dict[str, Any]:
-        """From the first agent's side. Both meet the second's user, and decode as it does."""
+        """Return the first agent's wins and losses. Both meet the second's user, and decode as it does."""
         agents = [Agent(first, self.precision, baseline := Agent(second, self.precision)), baseline]
         a, b = (agent.pool.run(agent.parts.sentences, _PROBE) for agent in agents)
         if a.shape != b.shape or not np.allclose(a, b, atol=0.02):

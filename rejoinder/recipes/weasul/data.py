@@ -30,7 +30,10 @@ def _without_silence(dialogue: Dialogue) -> Dialogue:
 
 
 def _pieces(dialogue: Dialogue) -> Iterator[Dialogue]:
-    """Each piece but the last ends with the user, or the simulated user would learn to leave there."""
+    """Cut a long dialogue.
+
+    Each piece but the last ends with the user, or the simulated user would learn to leave there.
+    """
     messages, start = dialogue.messages, 0
     while start < len(messages):
         stop = start + _LONGEST if len(messages) - start > _LONGEST + 4 else len(messages)

@@ -154,7 +154,7 @@ class Evaluator:
         return play_and_score(self.samplers, self.play(turns), self.rewards, self.score, tasks, weights, seed)
 
     def conversations(self, split: Split, count: int, weights: Snapshot) -> Metrics:
-        """`reward` is the mean, over the agent's turns, of the lowest module score."""
+        """Return the figures of new conversations. `reward` is the mean lowest module score of the agent's turns."""
         played = episodes_of(
             groups := self.episodes([each.opening() for each in split.dialogues[:count]], weights, self.seed)
         )

@@ -109,7 +109,7 @@ class Models:
         )
 
     def initial_weights(self, part: str) -> Arrays | None:
-        """BERT's. With None, the model starts as it is built."""
+        """Return BERT's weights for a part that starts from them, or None if it starts as it is built."""
         if not (self._bert and self.sides[part].start_from):
             return None
         torch.manual_seed(self.settings.seed)
@@ -120,7 +120,7 @@ class Models:
         return weights_of(model)
 
     def export(self, agent: Arrays, modules: Arrays, user: Arrays, folder: Path) -> None:
-        """With the supervised modules and user, so that `simulate` and `evaluate` measure as validation did."""
+        """Write the agent with the supervised modules and user, so that `evaluate` measures as validation did."""
         shutil.copytree(self.sentences, folder / SENTENCE_ENCODER)
         if None in self.folders:
             shutil.copytree(self.folders[None], folder, dirs_exist_ok=True)

@@ -61,7 +61,10 @@ def supervised(
     batch: Batch,
     parts: Mapping[str, Any],
 ) -> Iterator[Update]:
-    """`learner` is `user`, `agent`, or `modules` where those have their own encoder and so learn apart."""
+    """Yield a supervised update.
+
+    `learner` is `user`, `agent`, or `modules` where those have their own encoder and so learn apart.
+    """
     if learner == "user":
         yield Update("user", [_user_term(parts["user"], corpus.get(), batch)], learning_rate)
         return
@@ -76,14 +79,14 @@ def _ewc_term(ewc: Ewc, model: nn.Module, weight: float, name: str) -> Term:
 
 
 def _anchor_speaker(ewc: Ewc, model: DialoguePolicy, speaker: int, corpus: Corpus, seed: int) -> None:
-    """Its likelihood is that of its last turn in each of a sample of the dialogues."""
+    """Anchor a speaker by the likelihood of its last turn in each of a sample of the dialogues."""
     sample = np.random.default_rng(seed).permutation(len(corpus.dialogue_ends))[:_FISHER_EXAMPLES].tolist()
     last_turns = {each.dialogue: each for each in corpus.examples(sample, [speaker], model.settings.window)}
     ewc.consolidate(model, (log_likelihood(model, [each]) for each in demonstrations(model, [*last_turns.values()])))
 
 
 def _anchor_estimator(ewc: Ewc, estimator: Estimator, pairs: Transitions, discount: float, seed: int) -> None:
-    """Its likelihood is Eq. 8's Boltzmann distribution, over a sample of the pairs."""
+    """Anchor the estimator by the likelihood of a sample of the pairs, under Eq. 8's Boltzmann distribution."""
     rows = np.random.default_rng(seed).permutation(len(pairs.states))[:_FISHER_EXAMPLES]
     sample = Transitions(*(column[rows] for column in pairs))
     ewc.consolidate(estimator, (estimator(sample, discount).log_softmax(0)[at] for at in range(len(rows))))

@@ -12,7 +12,7 @@ from rejoinder.runs.job import Metrics
 
 
 def _measure(stages: Stages, agent: Task, modules: Task, user: Task, probed: Task | None) -> dict[str, Metrics]:
-    """By split. `probed` holds the modules that graded the stage, and perhaps an estimator."""
+    """Return each split's figures. `probed` holds the modules that graded the stage, and perhaps an estimator."""
     job, settings, evaluator = stages.job, stages.settings, stages.evaluator
 
     def quality(split: Split, _: Path) -> Metrics:
@@ -46,7 +46,7 @@ def _measure(stages: Stages, agent: Task, modules: Task, user: Task, probed: Tas
 
 
 def report_supervised(stages: Stages, agent: Task, user: Task) -> Metrics:
-    """Returns the validation metrics."""
+    """Report the supervised stage, and return its validation figures."""
     splits = _measure(stages, agent, agent, user, probed=agent)
     splits["valid"] |= {**agent.result, "user_perplexity": user.result["valid"]["perplexity"]}
     stages.job.run.report("supervised", splits)
@@ -54,7 +54,7 @@ def report_supervised(stages: Stages, agent: Task, user: Task) -> Metrics:
 
 
 def report_weak_supervision(stages: Stages, trained: Task, kept: Task, supervised: Task, user: Task) -> None:
-    """With the categories' shares over the stage, and the estimator's reward for each as it ended."""
+    """Report the stage, with each category's share of the replies and the estimator's last reward for it."""
     history = [entry["train"] for entry in trained.result["history"] if "low_share" in entry["train"]]
     train: Metrics = {"best_step": 0, "change_kept": 0.0}
     if kept is not supervised:

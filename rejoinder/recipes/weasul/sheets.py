@@ -30,7 +30,7 @@ _HINT = " (1, 2 or tie)"
 
 
 def transcript(messages: Sequence[Mapping[str, str]]) -> str:
-    """It begins with a role, so a spreadsheet cannot take it for a formula."""
+    """Return a conversation as text. It begins with a role, so a spreadsheet cannot take it for a formula."""
     return plain("\n".join(f"{message['role']}: {one_line(message['content'])}" for message in messages))
 
 

@@ -79,7 +79,7 @@ class Stages:
         return Split(data[name], self.job.runtime.share(corpus), task.key)
 
     def learn_modules(self, start: Task | None) -> Task:
-        """On their own encoder, which takes many more steps than a pretrained language model needs."""
+        """Train the quality modules on an encoder of their own, which needs many more steps than a pretrained agent."""
 
         def validate(now: Snapshot) -> Metrics:
             logits = self.evaluator.contrast(self.splits["valid"], {"modules": now["agent"]}, self.settings.quality)

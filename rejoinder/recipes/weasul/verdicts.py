@@ -6,7 +6,7 @@ import numpy as np
 
 
 def tally(verdicts: np.ndarray) -> dict[str, Any]:
-    """Of 1 for a win, −1 for a loss and 0 for a tie: each share, and that of wins among the decided ones.
+    """Return the shares of wins (1), losses (−1) and ties (0), and the share of wins among the decided.
 
     Each has its 95% Wilson interval. A share of none is left out.
     """
@@ -24,7 +24,10 @@ def tally(verdicts: np.ndarray) -> dict[str, Any]:
 
 
 def fleiss_kappa(votes: np.ndarray) -> float | None:
-    """Of [items, counts of each answer]. Items with one vote are left out. None where chance explains everything."""
+    """Return the raters' agreement over [items, counts of each answer], or None where chance explains everything.
+
+    Items with one vote are left out.
+    """
     votes = votes[votes.sum(1) > 1]
     if not len(votes):
         return None

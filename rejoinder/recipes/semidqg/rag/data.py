@@ -56,7 +56,7 @@ def _without_labels(dialogue: Dialogue) -> Dialogue:
 
 
 def to_measure(turns: list[Turn], limit: int | None = None) -> list[Turn]:
-    """Where some turns name their passages, only labelled turns are measured."""
+    """Return the turns to measure on. Where some name their passages, those are only the labelled ones."""
     turns = [turn for turn in turns if relevant(turn) is not None] if any(map(relevant, turns)) else turns
     return [turns[at] for at in sorted(draw(range(len(turns)), limit or len(turns), seed=0))]
 

@@ -61,7 +61,10 @@ class Benchmark:
         return max(SIMPLE, key=lambda name: self.simple[name].metrics["mrr"])
 
     def measure(self, queries: Sequence[str]) -> Measured:
-        """`gain` is in MRR, over the simple query that is best on these turns. Intervals are 95%, over dialogues."""
+        """Measure a query for each turn.
+
+        `gain` is in MRR, over the simple query that is best on these turns. Intervals are 95%, over dialogues.
+        """
         (metrics, own), rival, rows = self._rows(queries), self.best_simple, []
         for turn, query, row, other in zip(self.turns, queries, own, self.simple[rival].rows, strict=True):
             place = {"dialogue": str(turn.dialogue), "turn": turn.position, "labels": list(wanted(turn))}
