@@ -61,8 +61,8 @@ def test_a_comparison_shows_the_settings_that_differ(semidqg, tmp_path):
 
 def test_a_report_opens_with_the_margin_over_each_baseline(semidqg):
     found, test = verdict(Record(semidqg.run)), {name: splits["test"]["f1"] for name, splits in semidqg.stages.items()}
-    ours = test.pop("reinforce")
-    assert [each.theirs for each in found.margins] == sorted(test.values(), reverse=True) and found.ours == ours
+    assert found.ours == test.pop("reinforce") and found.margins[-1].theirs == test.pop("pseudo_label")
+    assert [each.theirs for each in found.margins[:-1]] == sorted(test.values(), reverse=True)
     assert all(each.interval[0] <= each.gain <= each.interval[1] for each in found.margins)
     text = Page(semidqg.run / "report.html").text
     assert text.index("The model beats the last utterance") < text.index("Stages")

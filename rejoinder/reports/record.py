@@ -45,6 +45,8 @@ class Record:
             history = record["result"].get("history", [])
             for split, wanted in _CURVES.items():
                 entries = (split == "train" and record["result"].get("trace")) or history
+                if split == "valid" and len(entries) < 2:  # One figure makes no curve, and the stages' table has it.
+                    continue
                 for name in dict.fromkeys(
                     name for each in entries for name in each[split] if re.fullmatch(wanted, name)
                 ):

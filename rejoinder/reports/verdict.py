@@ -9,6 +9,8 @@ from rejoinder.reports.summary import RIVALS, headlines
 
 _ASIDE = ("ranking", "user")
 """Stages that measure something other than the model."""
+_MIDWAY = "pseudo_label"
+"""A stage of the method itself, which is shown after the baselines."""
 _NAMES = {
     "base": "the untrained model",
     "few_shot": "a prompted model",
@@ -78,7 +80,7 @@ def verdict(run: Record) -> Verdict | None:
     if not (measure := "reward" if "reward" in shown else next((name for name in shown if name != "perplexity"), "")):
         return None
     ours, own_items, margins, notes = figures.pop(last), _by_item(run, last, split, measure), [], []
-    for name, theirs in figures.items():
+    for name, theirs in sorted(figures.items(), key=lambda each: (each[0] == _MIDWAY, -each[1].get(measure, 0))):
         if measure in theirs:
             items, interval = _by_item(run, name, split, measure), None
             if items and items.keys() == own_items.keys():
@@ -91,4 +93,4 @@ def verdict(run: Record) -> Verdict | None:
             )
     if measure == "reward" and any(run.rollouts()):
         notes.append("Training aimed at this same reward, so read some conversations too.")
-    return Verdict(measure, split, ours[measure], sorted(margins, key=lambda each: each.gain), notes)
+    return Verdict(measure, split, ours[measure], margins, notes)
