@@ -16,6 +16,8 @@ from typer.testing import CliRunner
 
 from rejoinder import RejoinderError
 from rejoinder.cli import app
+from rejoinder.data.ratings import last_reply
+from rejoinder.data.reading import read_dialogues
 from rejoinder.policies.engine.language_models import load_model, load_tokenizer
 from rejoinder.recipes.weasul.sheets import count_votes, write_sheets
 from rejoinder.recipes.weasul.verdicts import fleiss_kappa, tally
@@ -88,6 +90,11 @@ def test_the_judge_wants_a_reply_to_this_history_and_no_stock_phrase_or_loop(jud
 def test_a_rating_that_is_no_number_is_named(judge, write):
     with pytest.raises(RejoinderError, match="Dialogue 0 has the rating 'good'"):
         output("judge", write([dialogue("hi", "ok", rating="good")]), *judge)
+
+
+def test_a_table_may_have_its_ratings_on_the_replies_rows(write):
+    file = write("id,role,content,Rating\n1,user,hi,\n1,assistant,hello,4\n2,user,hi,\n2,assistant,hey, \n", "a.csv")
+    assert [last_reply(each).line.get("rating") for each in read_dialogues(file)] == [4, None]
 
 
 def endpoint(serve, answer):

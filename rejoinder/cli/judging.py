@@ -30,16 +30,17 @@ def judge(
     precision: Precision = "fp32",
 ) -> None:
     """Score each dialogue's last reply. Where records have a `rating`, also say how well the scores agree with it."""
+    from rejoinder.data.ratings import correlations, last_reply
     from rejoinder.data.reading import read_dialogues
     from rejoinder.display import print_json
     from rejoinder.rewards.settings import JudgeSettings
 
     settings = settings_of(overrides, judge=JudgeSettings())
-    dialogues = list(read_dialogues(data, settings.data))
-    from rejoinder.recipes.weasul.judging import correlations, judge_replies, last_replies
+    replies = [*map(last_reply, read_dialogues(data, settings.data))]
+    from rejoinder.recipes.weasul.judging import judge_replies
 
     lines = []
-    for line in judge_replies(list(last_replies(dialogues)), settings.judge, modules, precision):
+    for line in judge_replies(replies, settings.judge, modules, precision):
         print_json(line)
         lines.append(line)
     for sentence in correlations(lines):

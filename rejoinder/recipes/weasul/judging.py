@@ -1,6 +1,6 @@
 """The judge in use: on a file of dialogues, and on two agents' conversations."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rejoinder.actors.worker import Part
-from rejoinder.data.records import Dialogue, Turn
+from rejoinder.data.ratings import Reply
 from rejoinder.data.streams import chunks
 from rejoinder.errors import RejoinderError
 from rejoinder.policies.engine.language_models import is_causal
@@ -62,25 +62,8 @@ def _gather(name: str, folder: Path) -> None:
         raise RejoinderError(f"judge.language_model must be causal, and `{name}` is not.")
 
 
-def _rating(dialogue: Dialogue) -> dict[str, float]:
-    """A table's cell is text, and may be empty."""
-    rating = next((value for name, value in (dialogue.extra or {}).items() if name.strip().lower() == "rating"), None)
-    try:
-        return {} if rating is None or rating == "" or np.isnan(float(rating)) else {"rating": float(rating)}
-    except (TypeError, ValueError):
-        raise RejoinderError(f"Dialogue {dialogue.id} has the rating {rating!r}, which is not a number.") from None
-
-
-def last_replies(dialogues: Iterable[Dialogue]) -> Iterator[tuple[dict[str, Any], Turn | None]]:
-    """Yield each dialogue's id and rating, with its assistant's last reply if one follows another message."""
-    for each in dialogues:
-        places = (at for at, m in enumerate(each.messages) if at and m.role == "assistant")
-        at = max(places, default=0)
-        yield {"dialogue": each.id, **_rating(each)}, Turn(each.id, at, each.context, each.messages) if at else None
-
-
 def judge_replies(
-    replies: Iterable[tuple[dict[str, Any], Turn | None]], settings: JudgeSettings, modules: str | None, precision: str
+    replies: Iterable[Reply], settings: JudgeSettings, modules: str | None, precision: str
 ) -> Iterator[dict[str, Any]]:
     """Yield each line with its reply's `score`, and with the scores of a WeaSuL run's quality `modules`."""
     from rejoinder.recipes.weasul.trained import Agent
@@ -92,17 +75,3 @@ def judge_replies(
         grades = agent.grade(turns) if agent and turns else [{}] * len(turns)
         found = ({"score": score, **own} for score, own in zip(pairs and judge.scores(pairs), grades, strict=True))
         yield from (line | (next(found) if turn else {"score": None}) for line, turn in chunk)
-
-
-def correlations(lines: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """Yield a sentence for each kind of score, on how well it agrees with the ratings."""
-    from scipy.stats import pearsonr, spearmanr
-
-    rated = [line for line in lines if "rating" in line]
-    for name in dict.fromkeys(name for line in rated for name in line if name not in ("dialogue", "rating")):
-        pairs = np.array([(line[name], line["rating"]) for line in rated if line.get(name) is not None])
-        if len(pairs) < 3 or not np.ptp(pairs, axis=0).all():
-            yield f"{name}: no correlation, which needs three rated replies, and scores and ratings that vary."
-        else:
-            found = f"Spearman {spearmanr(*pairs.T)[0]:.3f}, Pearson {pearsonr(*pairs.T)[0]:.3f}"
-            yield f"{name}: {found}, with the ratings of {len(pairs):,} replies."
