@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 _HISTORY = 6
 _HISTORY_TOKENS, _REPLY_TOKENS = 384, 128
-_PRIOR = 0.9
+_PRIOR = 0.95
 """The weight of a reply's own log-probability. At 1, fluency would not count."""
 _PHRASE = 3
 """So many words in a row count as a copy."""
@@ -101,7 +101,7 @@ class LanguageJudge(nn.Module):
             lines = (f"{'BA'[(len(history) - at) % 2]}: {spell(text)}\n" for at, text in enumerate(history))
             return tuple(self.tokenizer(f"{heading}{''.join(lines)}B:").input_ids[-self.history_tokens :])
 
-        rows = self.tokenizer([f" {spell(pair.reply)}\n" for pair in pairs], add_special_tokens=False).input_ids
+        rows = self.tokenizer([f" {spell(pair.reply)}" for pair in pairs], add_special_tokens=False).input_ids
         replies = [[tuple(row[: self.reply_tokens]) or (self.tokenizer.eos_token_id,)] for row in rows]
         after, alone = (
             score_in_batches(self, states, replies).cpu().numpy()
