@@ -118,7 +118,7 @@ def test_with_no_labels_it_beats_every_simple_query_and_says_by_how_much(rag):
     assert 0.1 < test["gain_low"] < test["gain"] < test["gain_high"]
     assert (stages["export"]["valid"]["from_replies"], test["from_replies"]) == (1, 0)
     page = (rag.run / "report.html").read_text()
-    assert "against the best simple query" in page and "Won" in page and "retrieval_reward" in page
+    assert "beats the best simple query" in page and "Won" in page and "retrieval_reward" in page
     (found,) = lines("evaluate", rag.run, beside(rag, "test.jsonl"), "--json")
     assert found.items() >= test.items() and found["last_two_mrr"] == stages["last_two"]["test"]["mrr"]
 
