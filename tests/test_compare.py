@@ -93,7 +93,9 @@ def test_a_rating_that_is_no_number_is_named(judge, write):
 
 
 def test_a_table_may_have_its_ratings_on_the_replies_rows(write):
-    file = write("id,role,content,Rating\n1,user,hi,\n1,assistant,hello,4\n2,user,hi,\n2,assistant,hey, \n", "a.csv")
+    file = write(
+        "dialogue_id,role,content,Rating\n1,user,hi,\n1,assistant,hello,4\n2,user,hi,\n2,assistant,hey, \n", "a.csv"
+    )
     assert [last_reply(each).line.get("rating") for each in read_dialogues(file)] == [4, None]
 
 

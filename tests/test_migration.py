@@ -56,6 +56,9 @@ def test_an_earlier_model_reads_its_input_as_it_learned_to(semidqg, tmp_path):
 
 
 def test_an_earlier_run_resumes_again_and_again_from_the_file_that_began_it(toy, tmp_path, monkeypatch):
+    if toy.settings["recipe"] == "weasul":  # It should end as today's run does under the earlier rule for dull replies.
+        toy = toy._replace(run=tmp_path / "undisturbed")
+        toy.train(toy.run, {"self_play.common_words": []})
     task, run = toy.last_task, toy.up_to_the_last_task(tmp_path / "run")
     file = shutil.copy(as_format_1(run) / "settings.yaml", tmp_path / "old.yaml")
     with monkeypatch.context() as patch, pytest.raises(Interrupted):

@@ -79,4 +79,4 @@ def test_the_head_has_a_profile_that_reaches_only_its_own_nodes_and_bucket():
     assert [rule["Sid"] for rule in rules if rule["Resource"] == "*"] == ["SeeNodes"]
     assert not any("*" in str(rule["Action"]) or "iam:" in str(rule["Action"]) for rule in rules)
     allowed = rules[1]["Condition"]["StringEquals"]["ec2:InstanceType"]
-    assert allowed == [kinds[name]["node_config"]["InstanceType"] for name in ("learner", "rollout")]
+    assert set(allowed) == {kinds[name]["node_config"]["InstanceType"] for name in ("learner", "rollout")}

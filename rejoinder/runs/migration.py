@@ -18,7 +18,7 @@ _FORMAT_1: dict[str, dict[str, Any]] = {
     "weasul": {"data.drop_leaks": False, "agent.user_prompt": None},
 }
 """For settings that format 1 may lack, the values that behave as it did. Any other that it lacks is at its default."""
-_ANY_FORMAT: dict[str, dict[str, Any]] = {"weasul": {"self_play.common_words": ()}}
+_ANY_FORMAT: dict[str, dict[str, Any]] = {"weasul": {"self_play.common_words": []}}
 """The same, for settings that format 2 may lack as well."""
 
 _HEADLINES = {
