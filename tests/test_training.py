@@ -63,7 +63,8 @@ def test_a_stage_that_does_harm_hands_on_what_it_was_given(semidqg, tmp_path):
 
 def test_an_agent_past_the_perplexity_tolerance_is_drawn_back(weasul, tmp_path):
     weak = {"policy_weight": 30, "validations": 1, "perplexity_tolerance": 0.02}
-    stages = weasul.train(tmp_path / "run", {"keep_better": True, "weak_supervision": weak})["stages"]
+    changes = {"keep_better": True, "weak_supervision": weak, "self_play.common_words": []}
+    stages = weasul.train(tmp_path / "run", changes)["stages"]
     before, after = (stages[name]["valid"] for name in ("supervised", "weak_supervision"))
     trained = read_json(tmp_path / "run/stages/weak_supervision/agent/result.json")["result"]["valid"]
     assert after["perplexity"] <= 1.02 * before["perplexity"] < trained["perplexity"]
