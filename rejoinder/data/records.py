@@ -94,6 +94,11 @@ class Turn(NamedTuple):
         return self._replace(messages=(*self.history(), Message("assistant", self.response, queries)))
 
 
+def dialogues_of(turns: Iterable[Turn]) -> list[tuple[Message, ...]]:
+    """Return the messages of each dialogue that these turns are from, once."""
+    return list({id(turn.messages): turn.messages for turn in turns}.values())
+
+
 class Dialogue(NamedTuple):
     id: int | str | None
     """None only until the reader numbers it."""

@@ -41,9 +41,8 @@ def task_key(inputs: Any) -> str:
     """Return a task's key in the cache. `inputs` is JSON, in which settings may stand."""
     encoder = json.JSONEncoder(sort_keys=True, default=lambda settings: settings.model_dump(mode="json"))
     key, unhashed = hashlib.sha256(), False
-    for piece in encoder.iterencode(
-        [inputs, versions(), PAPERS]
-    ):  # In pieces, since the inputs may be a million passages.
+    # In pieces, since the inputs may be a million passages.
+    for piece in encoder.iterencode([inputs, versions(), PAPERS]):
         key.update(piece.encode())
         unhashed |= piece.lstrip('[, "').startswith(UNHASHED)
     return UNHASHED * unhashed + key.hexdigest()[:32]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rejoinder.data.leaks import Seen
 from rejoinder.data.reading import read_dialogues, read_labelled, unlabelled_turns
-from rejoinder.data.records import Message, Turn
+from rejoinder.data.records import Turn, dialogues_of
 from rejoinder.data.streams import draw, hold_out
 from rejoinder.errors import RejoinderError
 from rejoinder.extras import require_papers
@@ -28,10 +28,6 @@ class Data(NamedTuple):
         return not all(turn.queries for turn in self.train)
 
 
-def _dialogues_of(turns: Iterable[Turn]) -> Iterable[tuple[Message, ...]]:
-    return {id(turn.messages): turn.messages for turn in turns}.values()
-
-
 def read(settings: SemiDqgSettings) -> Data | Logs:
     if settings.rag.enabled:
         return read_logs(settings)
@@ -44,9 +40,9 @@ def read(settings: SemiDqgSettings) -> Data | Logs:
     if not valid:
         held = hold_out((turn.dialogue for turn in train), files.valid_share, derive_seed(settings.seed, "valid"))
         train, valid = ([turn for turn in train if (turn.dialogue in held) == side] for side in (False, True))
-    held_out = Seen(_dialogues_of(valid + test) if files.drop_leaks else ())
+    held_out = Seen(dialogues_of(valid + test) if files.drop_leaks else ())
     if files.drop_leaks:
-        seen = Seen(_dialogues_of(train))
+        seen = Seen(dialogues_of(train))
         valid = seen.fresh(valid, lambda turn: turn.messages, "valid", "turn")
         test = seen.fresh(test, lambda turn: turn.messages, "test", "turn")
     if files.labelled_turns:

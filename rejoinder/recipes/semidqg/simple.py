@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 from statistics import fmean
 
-from rejoinder.data.records import Turn
+from rejoinder.data.records import Turn, dialogues_of
 from rejoinder.data.words import words
 from rejoinder.rewards.similarity import best_f1
 
@@ -27,7 +27,7 @@ class FrequentWords:
     def __init__(self, train: Sequence[Turn], valid: Sequence[Turn]) -> None:
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-        dialogues = {id(turn.messages): turn.messages for turn in train}.values()
+        dialogues = dialogues_of(train)
         self.spread = Counter(word for each in dialogues for word in {w for m in each for w in words(m.text)})
         self.dialogues, self.stop_words, valid = len(dialogues), ENGLISH_STOP_WORDS, valid[:_MOST_TUNING_TURNS]
         ranked = {singular: [self._ranked(turn, singular) for turn in valid] for singular in (False, True)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rejoinder.data.formats.fields import unpacked
 from rejoinder.data.leaks import Seen
 from rejoinder.data.reading import read_dialogues
-from rejoinder.data.records import Dialogue, Turn
+from rejoinder.data.records import Dialogue, Turn, dialogues_of
 from rejoinder.data.settings import ReadSettings
 from rejoinder.data.streams import draw, hold_out
 from rejoinder.errors import RejoinderError
@@ -73,7 +73,7 @@ def read_logs(settings: SemiDqgSettings) -> Logs:
         raise RejoinderError("This needs chat logs. Add data.unlabeled=FILE.")
     passages = read_passages(settings.search.pages_file)
     valid, test = (read_turns(file, files) if file else [] for file in (files.valid, files.test))
-    measured = Seen({id(turn.messages): turn.messages for turn in valid + test if files.drop_leaks}.values())
+    measured = Seen(dialogues_of(valid + test) if files.drop_leaks else ())
     numbers: dict[object, int] = {}
 
     def dialogues() -> Iterator[Dialogue]:
